@@ -1,1 +1,27 @@
+//! The rule tables of a sandbox, and every decision made over them.
+//!
+//! The BPF hooks, the broker and `hcp why` all call these functions, and own only the way that they
+//! find a path's names. Nothing here does I/O, allocates, panics or loops on its own: repetition
+//! goes through [`Tables::repeat`], which in the kernel is `bpf_loop`.
+
 #![no_std]
+
+mod event;
+mod file;
+pub mod kernel;
+pub mod limits;
+mod net;
+mod process;
+mod rights;
+mod table;
+mod verdict;
+mod walk;
+
+pub use event::{Event, Subject};
+pub use file::{Cursor, Kind, filesystem_verdict};
+pub use net::{Endpoint, NetQuery, socket_verdict};
+pub use process::{Relation, process_verdict};
+pub use rights::{Action, Permits, Rights};
+pub use table::{CHUNK, Denial, DenyClass, Entry, Header, Key, Marks, RuleId, Tables, node};
+pub use verdict::{Reason, Verdict};
+pub use walk::{Mark, Walk};

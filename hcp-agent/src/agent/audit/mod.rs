@@ -1,0 +1,112 @@
+//! The audit log: one for each user.
+
+mod log;
+mod throttle;
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry as Slot;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
+use self::log::Log;
+use self::throttle::Summary;
+pub use self::throttle::Throttle;
+use super::sandbox::Record;
+use crate::wire::denial::Denial;
+use crate::wire::entry::{Entry, name_of};
+
+pub struct Audit {
+    directory: PathBuf,
+    logs: HashMap<u32, Log>,
+    /// Events that could not be written, by user.
+    gaps: HashMap<u32, u64>,
+}
+
+impl Audit {
+    pub fn new(directory: PathBuf) -> Self {
+        Self { directory, logs: HashMap::new(), gaps: HashMap::new() }
+    }
+
+    pub fn denial(&mut self, sandbox: &Record, denial: &Denial, count: u64) {
+        let Denial { action, resource, verdict, program, pid } = denial;
+        let entry = Entry {
+            action: name_of(action),
+            resource: resource.to_string(),
+            reason: name_of(verdict.reason),
+            count,
+            program: Some(program.clone()),
+            pid: Some(*pid),
+            rule: sandbox.policy.rule(verdict.rule).map(ToString::to_string),
+            fix: resource.remedy(*action, verdict.reason).and_then(|right| right.flag()),
+            ..about(sandbox)
+        };
+        let _ = self.append(sandbox.uid, entry);
+    }
+
+    pub fn summary(&mut self, sandbox: &Record, Summary { repeats, unlisted, lost }: Summary) {
+        for (denial, count) in repeats {
+            self.denial(sandbox, &denial, count);
+        }
+        for (reason, count) in [("RATE_LIMITED", unlisted), ("REPORTS_LOST", lost)] {
+            if count != 0 {
+                let _ = self.append(sandbox.uid, counted(reason, count, about(sandbox)));
+            }
+        }
+    }
+
+    /// Writes an entry. One that cannot be written is counted, and the count is written when the log
+    /// has room again.
+    pub fn append(&mut self, uid: u32, entry: Entry) -> io::Result<()> {
+        let count = entry.count;
+        let written = self.close_gap(uid).and_then(|()| self.log(uid)?.append(entry));
+        if let Err(error) = &written {
+            let gap = self.gaps.entry(uid).or_insert_with(|| {
+                tracing::error!("cannot write the audit log of user {uid}: {error}");
+                0
+            });
+            *gap = gap.saturating_add(count);
+        }
+        written
+    }
+
+    fn close_gap(&mut self, uid: u32) -> io::Result<()> {
+        if let Some(&count) = self.gaps.get(&uid) {
+            self.log(uid)?.append(counted("LOG_GAP", count, Entry::default()))?;
+            self.gaps.remove(&uid);
+        }
+        Ok(())
+    }
+
+    /// The files of a user's log, opened for reading, oldest first.
+    pub fn segments(&mut self, uid: u32) -> io::Result<Vec<(u64, OwnedFd)>> {
+        let _ = self.close_gap(uid);
+        self.log(uid)?.segments()
+    }
+
+    fn log(&mut self, uid: u32) -> io::Result<&mut Log> {
+        Ok(match self.logs.entry(uid) {
+            Slot::Occupied(slot) => slot.into_mut(),
+            Slot::Vacant(slot) => {
+                let directory = self.directory.join(uid.to_string());
+                slot.insert(Log::open(directory, hcp_common::limits::AUDIT_BYTES)?)
+            }
+        })
+    }
+}
+
+/// The fields that every entry of a sandbox has.
+pub fn about(sandbox: &Record) -> Entry {
+    Entry {
+        server: sandbox.about.server.clone(),
+        principal: sandbox.about.principal.clone(),
+        sandbox: Some(sandbox.id),
+        count: 1,
+        ..Entry::default()
+    }
+}
+
+/// An entry that stands for events of which only the number is known.
+fn counted(reason: &str, count: u64, base: Entry) -> Entry {
+    Entry { action: "*".into(), resource: "*".into(), reason: reason.into(), count, ..base }
+}

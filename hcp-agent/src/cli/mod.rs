@@ -1,0 +1,104 @@
+//! The command line: one file for each command.
+
+mod agent;
+mod audit;
+mod call;
+mod doctor;
+mod exec;
+mod options;
+mod output;
+mod run;
+mod status;
+mod why;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::host::locations::Locations;
+use crate::problem::Problem;
+use crate::wire::client::Client;
+
+/// Run MCP servers with only the files, hosts and programs that you grant them.
+#[derive(Parser)]
+#[command(name = "hcp", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  hcp run --read ~/src/app -- mcp-server-filesystem ~/src/app
+  hcp exec --write ./out --exec tar -- ./backup.sh
+  hcp audit --denied";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run an MCP server on standard input and output, confined
+    Run(run::Run),
+    /// Run any program, confined
+    Exec(exec::Exec),
+    /// Call one tool of a confined MCP server
+    Call(call::Call),
+    /// List the sandboxes that are running
+    Status(status::Status),
+    /// Say whether something is allowed, and by which rule
+    Why(why::Why),
+    /// Show the audit log
+    Audit(audit::Audit),
+    /// Check what this host can enforce
+    Doctor(doctor::Doctor),
+    /// Run the agent, which loads the hooks and keeps the audit log
+    Agent(agent::Agent),
+    #[command(hide = true)]
+    Probe,
+}
+
+pub fn main() -> ExitCode {
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(error) => {
+            let _ = error.print();
+            return ExitCode::from(if error.use_stderr() { Problem::FAILED } else { 0 });
+        }
+    };
+    output::start_logging(matches!(command, Command::Agent(_)));
+    let status = match command {
+        Command::Run(command) => block_on(command.run()),
+        Command::Exec(command) => block_on(command.run()),
+        Command::Call(command) => block_on(command.run()),
+        Command::Status(command) => block_on(command.run()),
+        Command::Why(command) => block_on(command.run()),
+        Command::Audit(command) => block_on(command.run()),
+        Command::Doctor(command) => block_on(command.run()),
+        Command::Agent(command) => command.run(),
+        Command::Probe => crate::agent::bpf::probe().map(|()| 0).map_err(Into::into),
+    };
+    ExitCode::from(status.unwrap_or_else(report))
+}
+
+fn block_on(command: impl Future<Output = Result<u8>>) -> Result<u8> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let status = tokio::task::LocalSet::new().block_on(&runtime, command);
+    runtime.shutdown_background();
+    status
+}
+
+async fn connect() -> Result<Client> {
+    Client::connect(&Locations::find()?.agent()).await
+}
+
+fn report(error: anyhow::Error) -> u8 {
+    // As in `hcp audit | head`.
+    if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+        && error.chain().count() == 1
+    {
+        return 0;
+    }
+    let problem = error.downcast::<Problem>().unwrap_or_else(|it| Problem::new(format!("{it:#}")));
+    let _ = writeln!(io::stderr(), "{}", problem.render(output::is_coloured(io::stderr())));
+    problem.status()
+}

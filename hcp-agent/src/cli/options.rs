@@ -1,0 +1,109 @@
+//! The flags that the commands which start a sandbox share.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+
+use crate::supervisor::request::{Options, Request};
+use crate::wire::Enforcer;
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Rights (everything else is denied; each flag repeats)")]
+pub struct Rights {
+    /// Read a file or a tree
+    #[arg(long, value_name = "PATH")]
+    read: Vec<String>,
+    /// Read, create, change, rename and remove
+    #[arg(long, value_name = "PATH")]
+    write: Vec<String>,
+    /// Take removal away from --write
+    #[arg(long)]
+    no_delete: bool,
+    /// Refuse a path, a name (.env, config/keys) or a suffix (*.pem), even in a granted tree
+    #[arg(long, value_name = "PATTERN")]
+    deny: Vec<String>,
+    /// Run a program, or those in a directory
+    #[arg(long, value_name = "PROGRAM")]
+    exec: Vec<String>,
+    /// Connect to an address, a network or unix:PATH; the port is 443 or 80 unless given
+    #[arg(long, value_name = "HOST[:PORT]")]
+    connect: Vec<String>,
+    /// Accept connections, on loopback unless ADDR says otherwise
+    #[arg(long, value_name = "[ADDR:]PORT")]
+    listen: Vec<String>,
+    /// Pass a variable on, or set it
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// process, bluetooth, camera, microphone or speaker
+    #[arg(long, value_name = "NAME")]
+    permit: Vec<String>,
+}
+
+impl Rights {
+    /// Each right's key and value.
+    pub fn typed(self) -> Vec<(&'static str, String)> {
+        let Self { read, write, deny, exec, connect, listen, env, permit, no_delete: _ } = self;
+        let values = [read, write, deny, exec, connect, listen, env, permit];
+        let keys = crate::policy::right::Right::KEYS.into_iter().zip(values);
+        keys.flat_map(|(key, values)| values.into_iter().map(move |value| (key, value))).collect()
+    }
+}
+
+#[derive(Args)]
+pub struct Sandbox {
+    #[command(flatten)]
+    rights: Rights,
+    /// The server's name, which chooses its table in hcp.toml
+    #[arg(long, help_heading = "Sandbox")]
+    name: Option<String>,
+    /// Read rights from this file too
+    #[arg(long, value_name = "FILE", help_heading = "Sandbox")]
+    policy: Option<PathBuf>,
+    /// Refuse any right that this AgentManifest does not declare
+    #[arg(long, value_name = "FILE", help_heading = "Sandbox")]
+    manifest: Option<PathBuf>,
+    /// Whom the server acts for [default: default]
+    #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
+    principal: Option<String>,
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Choice::Auto, help_heading = "Sandbox")]
+    enforcer: Choice,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Choice {
+    /// bpf where the agent has proved it, else landlock
+    Auto,
+    Bpf,
+    Landlock,
+}
+
+impl Sandbox {
+    /// The name, if no right was given with it.
+    pub fn name_alone(&self) -> Option<&str> {
+        let has_rights = self.policy.is_some() || !self.rights.clone().typed().is_empty();
+        self.name.as_deref().filter(|_| !has_rights)
+    }
+
+    pub fn request(self, command: Vec<OsString>) -> Result<Request> {
+        let Self { rights, name, policy, manifest, principal, enforcer } = self;
+        let enforcer = match enforcer {
+            Choice::Auto => None,
+            Choice::Bpf => Some(Enforcer::Bpf),
+            Choice::Landlock => Some(Enforcer::Landlock),
+        };
+        let no_delete = rights.no_delete;
+        let rights = rights.typed();
+        Request::gather(Options {
+            rights,
+            no_delete,
+            name,
+            principal,
+            policy,
+            manifest,
+            enforcer,
+            command,
+        })
+    }
+}

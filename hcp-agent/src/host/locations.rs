@@ -1,0 +1,136 @@
+//! Where hcp keeps its own files.
+
+use std::env;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nix::unistd::{User, getuid};
+
+use crate::problem::Problem;
+
+const SYSTEM_CONFIG: &str = "/etc/hcp";
+const SYSTEM_RUN: &str = "/run/hcp";
+const SYSTEM_STATE: &str = "/var/lib/hcp";
+const SYSTEM_LOG: &str = "/var/log/hcp";
+const CONFIG_FILE: &str = "hcp.toml";
+
+/// The directories of one agent.
+#[derive(Clone, Debug)]
+pub struct AgentHome {
+    /// Its socket, its lock and the sandboxes that run.
+    pub run: PathBuf,
+    pub state: PathBuf,
+    pub log: PathBuf,
+    pub is_system: bool,
+}
+
+impl AgentHome {
+    pub fn system() -> Self {
+        let (run, state, log) = (SYSTEM_RUN.into(), SYSTEM_STATE.into(), SYSTEM_LOG.into());
+        Self { run, state, log, is_system: true }
+    }
+
+    fn private(root: &Path) -> Self {
+        let (state, log) = (root.join("state"), root.join("log"));
+        Self { run: root.to_owned(), state, log, is_system: false }
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.run.join("agent.sock")
+    }
+}
+
+/// The calling user's directories.
+#[derive(Clone, Debug)]
+pub struct Locations {
+    pub home: PathBuf,
+    /// `HCP_HOME`.
+    chosen: Option<PathBuf>,
+}
+
+impl Locations {
+    pub fn find() -> Result<Self> {
+        let home = absolute_variable("HOME").or_else(account_home).ok_or_else(|| {
+            Problem::new("this user has no home directory").help("set HOME to an absolute path")
+        })?;
+        let chosen = env::var_os("HCP_HOME").filter(|path| !path.is_empty());
+        Ok(Self { home, chosen: chosen.map(std::path::absolute).transpose()? })
+    }
+
+    /// The agent that this user's commands talk to.
+    pub fn agent(&self) -> AgentHome {
+        match self.chosen.is_none() && AgentHome::system().socket().exists() {
+            true => AgentHome::system(),
+            false => self.private_agent(),
+        }
+    }
+
+    /// The agent that `hcp agent` would be.
+    pub fn own_agent(&self) -> AgentHome {
+        match self.chosen.is_none() && getuid().is_root() {
+            true => AgentHome::system(),
+            false => self.private_agent(),
+        }
+    }
+
+    pub fn private_agent(&self) -> AgentHome {
+        AgentHome::private(&self.data())
+    }
+
+    /// It does not follow `XDG_STATE_HOME`, which some clients drop: every command of one user must
+    /// find the same agent.
+    pub fn data(&self) -> PathBuf {
+        self.chosen.clone().unwrap_or_else(|| self.home.join(".local/state/hcp"))
+    }
+
+    /// It is short, because the path of a unix socket in it is limited to 107 bytes.
+    pub fn temporary(&self) -> PathBuf {
+        format!("/tmp/hcp-{}", getuid()).into()
+    }
+
+    pub fn user_config(&self) -> PathBuf {
+        let directory = self.chosen.clone().unwrap_or_else(|| self.default_config());
+        directory.join(CONFIG_FILE)
+    }
+
+    pub fn system_config(&self) -> PathBuf {
+        Path::new(SYSTEM_CONFIG).join(CONFIG_FILE)
+    }
+
+    fn default_config(&self) -> PathBuf {
+        absolute_variable("XDG_CONFIG_HOME").unwrap_or(self.home.join(".config")).join("hcp")
+    }
+
+    /// Every directory that `~` may mean to the programs that this user runs.
+    pub fn homes(&self) -> Vec<PathBuf> {
+        let other = account_home().filter(|home| *home != self.home);
+        [self.home.clone()].into_iter().chain(other).collect()
+    }
+
+    /// All that no sandbox may touch, whichever agent this run uses.
+    pub fn sealed(&self, homes: &[PathBuf]) -> Vec<PathBuf> {
+        let system = [SYSTEM_CONFIG, SYSTEM_RUN, SYSTEM_STATE, SYSTEM_LOG, "/sys/fs/bpf"];
+        let in_home = |home: &PathBuf| [home.join(".local/state/hcp"), home.join(".config/hcp")];
+        let mut paths = Vec::from(system.map(PathBuf::from));
+        paths.extend(homes.iter().flat_map(in_home));
+        paths.extend([self.data(), self.default_config(), self.temporary()]);
+        paths.extend([self.user_config(), self.system_config()]);
+        paths
+    }
+}
+
+/// Makes a directory, and those above it, that only its owner can enter.
+pub fn create_private(path: &Path) -> Result<()> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.with_context(|| format!("cannot create {}", path.display()))
+}
+
+fn absolute_variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+fn account_home() -> Option<PathBuf> {
+    User::from_uid(getuid()).ok()?.map(|user| user.dir).filter(|home| home.is_absolute())
+}

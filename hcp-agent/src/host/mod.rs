@@ -1,0 +1,6 @@
+//! What both sides need to know about the machine.
+
+pub mod locations;
+pub mod mounts;
+pub mod process;
+pub mod readiness;

@@ -1,0 +1,108 @@
+//! Naming processes in ways that outlast the reuse of their ids.
+
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::{fs, io};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::readiness::Readiness;
+
+/// A process, by pidfd.
+#[derive(Debug)]
+pub struct Process(pub OwnedFd);
+
+impl Process {
+    pub fn open(pid: i32) -> io::Result<Self> {
+        // SAFETY: the call takes no pointers.
+        let descriptor = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })?;
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(descriptor as i32) }))
+    }
+
+    pub fn signal(&self, signal: i32) -> io::Result<()> {
+        let descriptor = self.0.as_raw_fd();
+        // SAFETY: the one pointer is null, which the call allows.
+        Errno::result(unsafe {
+            libc::syscall(libc::SYS_pidfd_send_signal, descriptor, signal, 0, 0)
+        })?;
+        Ok(())
+    }
+
+    /// Its id here. This fails if the descriptor is not a pidfd, or the process has been reaped.
+    pub fn id(&self) -> io::Result<i32> {
+        let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", self.0.as_raw_fd()))?;
+        let pid = field(&info, "Pid").and_then(|pid| pid.parse().ok());
+        pid.filter(|&pid| pid > 0).ok_or(Errno::ESRCH.into())
+    }
+
+    pub fn has_exited(&self) -> bool {
+        poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(0)
+    }
+
+    pub async fn exited(&self) -> io::Result<()> {
+        Readiness::of(self)?.changed().await
+    }
+}
+
+impl AsFd for Process {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// The parts of `/proc/PID/stat` that hcp uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stat {
+    pub parent: i32,
+    pub group: i32,
+    /// In clock ticks since boot. With the id, it names one process.
+    pub started: u64,
+}
+
+impl Stat {
+    pub fn read(pid: i32) -> io::Result<Self> {
+        let bytes = fs::read(format!("/proc/{pid}/stat"))?;
+        // The name comes before these, and may hold anything.
+        let rest = bytes.rsplit(|&byte| byte == b')').next().unwrap_or_default();
+        let fields: Vec<_> = str::from_utf8(rest).unwrap_or("").split_whitespace().collect();
+        let parse = || {
+            let (parent, group) = (fields.get(1)?.parse().ok()?, fields.get(2)?.parse().ok()?);
+            Some(Self { parent, group, started: fields.get(19)?.parse().ok()? })
+        };
+        parse().ok_or(Errno::ESRCH.into())
+    }
+}
+
+/// The value of a `Name: value` line, as `/proc` has them.
+pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
+}
+
+/// Takes the name by which the enforcers know hcp's own processes, whatever the binary is called.
+pub fn take_protected_name() -> nix::Result<()> {
+    nix::sys::prctl::set_name(c"hcp")
+}
+
+/// Gives up every capability but `kept`, for this thread and for what it starts.
+pub fn drop_capabilities(kept: &[caps::Capability]) -> anyhow::Result<()> {
+    use caps::{CapSet, Capability, CapsHashSet};
+
+    let held = caps::read(None, CapSet::Permitted)?;
+    if held.is_empty() {
+        return Ok(());
+    }
+    if caps::has_cap(None, CapSet::Effective, Capability::CAP_SETPCAP)? {
+        // By number, since the kernel may know capabilities that the library does not.
+        // SAFETY: the call takes no pointers.
+        let dropped = |number: libc::c_ulong| unsafe { libc::prctl(libc::PR_CAPBSET_DROP, number, 0, 0, 0) } == 0;
+        (0..64).take_while(|&number| dropped(number)).for_each(drop);
+    }
+    let kept: CapsHashSet = kept.iter().copied().filter(|cap| held.contains(cap)).collect();
+    caps::clear(None, CapSet::Inheritable)?;
+    caps::set(None, CapSet::Effective, &kept)?;
+    caps::set(None, CapSet::Permitted, &kept)?;
+    Ok(())
+}

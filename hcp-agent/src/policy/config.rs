@@ -1,0 +1,143 @@
+//! `hcp.toml`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::document::{Member, Node};
+use super::pattern::Anchors;
+use super::right::{Grant, Right};
+use crate::problem::{Place, Problem, Source};
+
+/// The format that this release writes and reads. A file that names none has this one.
+const VERSION: &str = "1";
+
+#[derive(Debug, Default)]
+pub struct Config {
+    pub servers: BTreeMap<String, Server>,
+}
+
+/// One `[servers.NAME]` table.
+#[derive(Clone, Debug, Default)]
+pub struct Server {
+    pub grant: Grant,
+    pub manifests: Vec<(PathBuf, Place)>,
+}
+
+impl Config {
+    pub fn parse(source: &Arc<Source>, anchors: Anchors) -> Result<Self, Problem> {
+        let mut config = Self::default();
+        for member in Node::from_toml(source)?.members()? {
+            match member.word().as_str() {
+                "version" if member.node.text()? == VERSION => {}
+                "version" => {
+                    return Err(Problem::new("this file is for another version of hcp")
+                        .help(format!("this one reads version {VERSION}: upgrade hcp"))
+                        .at(&member.node.place));
+                }
+                "servers" => {
+                    for server in member.node.named_members()? {
+                        let name = check_name(server.key.trim());
+                        let name = name.map_err(|problem| problem.at(&server.key_place))?;
+                        config.servers.insert(name, Server::parse(server, anchors)?);
+                    }
+                }
+                word if Server::keys().any(|key| key == word) => {
+                    return Err(Problem::new(format!("`{word}` belongs to a server"))
+                        .help("put a line such as [servers.files] above it")
+                        .at(&member.key_place));
+                }
+                _ => return Err(member.unknown(["version", "servers"])),
+            }
+        }
+        Ok(config)
+    }
+}
+
+impl Server {
+    fn keys() -> impl Iterator<Item = &'static str> {
+        Right::KEYS.into_iter().chain(["no-delete", "manifest"])
+    }
+
+    fn parse(table: &Member, anchors: Anchors) -> Result<Self, Problem> {
+        let mut server = Self::default();
+        for member in table.node.members()? {
+            let node = &member.node;
+            match member.word().as_str() {
+                "no-delete" => server.grant.no_delete = node.flag()?,
+                "manifest" => {
+                    let path = anchors.path(node.text()?).map_err(|bad| bad.at(&node.place))?;
+                    server.manifests.push((path, node.place.clone()));
+                }
+                key if Right::KEYS.contains(&key) => {
+                    for item in node.items() {
+                        server.grant.add(key, item.text()?, item.place.clone(), anchors)?;
+                    }
+                }
+                _ => return Err(member.unknown(Self::keys())),
+            }
+        }
+        Ok(server)
+    }
+
+    pub fn merge(&mut self, other: Self) -> Result<(), Problem> {
+        self.manifests.extend(other.manifests);
+        self.grant.merge(other.grant)
+    }
+}
+
+/// The name of a server or a principal. It ends up in file names and in suggested commands.
+pub fn check_name(name: &str) -> Result<String, Problem> {
+    let is_valid = (1..=64).contains(&name.len())
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    is_valid.then(|| name.to_owned()).ok_or_else(|| {
+        Problem::new(format!("`{name}` cannot be a name"))
+            .help("use up to 64 letters, digits, `.`, `_` and `-`, starting with a letter or digit")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    fn parse(text: &str) -> Result<Vec<String>, String> {
+        let anchors = Anchors { home: Path::new("/home/u"), base: Path::new("/conf") };
+        let config = Source::decode("hcp.toml".into(), text.as_bytes())
+            .and_then(|source| Config::parse(&source, anchors))
+            .map_err(|problem| problem.render(false))?;
+        let grant = &config.servers["files"].grant;
+        let rights = grant.rights.iter().map(|(right, _)| right.to_string());
+        Ok(rights.chain(grant.no_delete.then(|| "no-delete".into())).collect())
+    }
+
+    #[test]
+    fn a_file_as_typed_equals_a_clean_one() {
+        let expected = ["read /home/u/a", "write /conf/b", "listen 8080", "no-delete"];
+        let clean = "version = 1\n[servers.files]\nread = [\"~/a\"]\nwrite = [\"b\"]\n\
+                     listen = [\"8080\"]\nno-delete = true\n";
+        let typed = "\u{feff}# mine\r\n[ Servers.files ]\r\nRead = ' ~/a/ '\r\nWRITE = ['./b',]\r\n\
+                     listen = 8080\r\nno_delete = \"True\"";
+        assert_eq!(parse(clean).unwrap(), expected);
+        assert_eq!(parse(typed).unwrap(), expected);
+    }
+
+    #[test]
+    fn mistakes_are_pointed_at_with_their_fix() {
+        for (text, place, fix) in [
+            ("[servers.files]\nraed = []", "hcp.toml:2:1", "did you mean `read`?"),
+            ("[server.files]", "hcp.toml:1:2", "did you mean `servers`?"),
+            ("read = []", "hcp.toml:1:1", "[servers.files]"),
+            ("[servers.files]\ndeny = ['a', '**/b']", "hcp.toml:2:14", "write `b`"),
+            ("[servers.files]\nread = []\nREAD = []", "hcp.toml:3:1", "twice"),
+            ("[servers.files]\nread = [true]", "hcp.toml:2:9", "text in quotes"),
+            ("[servers.files]\nread = ~/a", "hcp.toml:2:8", "not valid TOML"),
+            ("version = 2", "hcp.toml:1:11", "upgrade"),
+        ] {
+            let error = parse(text).unwrap_err();
+            assert!(error.contains(place) && error.contains(fix), "{error}");
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! A policy: rules over resolved paths and addresses, each with where it came from.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use hcp_common::{DenyClass, Rights, RuleId};
+use serde::{Deserialize, Serialize};
+
+use super::pattern::Pattern;
+use super::right::Right;
+use crate::text;
+
+/// What `write` gives.
+pub const WRITE: Rights = Rights::READ.with(Rights::MODIFY);
+/// What `exec` gives. The kernel reads a program to run it.
+pub const EXEC: Rights = Rights::READ.with(Rights::EXEC);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Policy {
+    pub rules: Vec<Rule>,
+}
+
+impl Policy {
+    pub fn push(&mut self, origin: Origin, effect: Effect) {
+        self.rules.push(Rule { origin, effects: vec![effect] });
+    }
+
+    /// Adds a rule, unless the policy has the same already.
+    pub fn add(&mut self, origin: Origin, effects: Vec<Effect>) {
+        let rule = Rule { origin, effects };
+        if !self.rules.contains(&rule) {
+            self.rules.push(rule);
+        }
+    }
+
+    pub fn rule(&self, id: RuleId) -> Option<&Rule> {
+        self.rules.get(usize::from(id).checked_sub(1)?)
+    }
+
+    pub fn effects(&self) -> impl Iterator<Item = &Effect> {
+        self.rules.iter().flat_map(|rule| &rule.effects)
+    }
+
+    /// The rights that the user granted.
+    pub fn granted(&self) -> impl Iterator<Item = &Right> {
+        self.rules.iter().filter_map(|rule| match &rule.origin {
+            Origin::Grant(right) => Some(right),
+            _ => None,
+        })
+    }
+}
+
+/// One line of `hcp why --all`. It has several effects when, say, a program has an interpreter.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rule {
+    pub origin: Origin,
+    pub effects: Vec<Effect>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    /// The user's, with its paths resolved. Network rights and permits need no further effect.
+    Grant(Right),
+    /// What programs need to start.
+    Baseline,
+    BuiltIn,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Effect {
+    Allow(Allow),
+    /// The sandbox's own directory, in which it may do all but run programs.
+    Private(#[serde(with = "super::raw_path")] PathBuf),
+    Deny(Deny),
+    /// A refusal here is not reported.
+    Quiet(Pattern),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Allow {
+    #[serde(with = "super::raw_path")]
+    pub path: PathBuf,
+    pub scope: Scope,
+    /// With none, this only keeps the sandbox from putting a symlink at the path.
+    pub rights: Rights,
+    /// Whether built-in denies at or above the path give way.
+    pub lifts: bool,
+}
+
+impl Allow {
+    pub fn new(path: impl Into<PathBuf>, scope: Scope, rights: Rights) -> Self {
+        Self { path: path.into(), scope, rights, lifts: false }
+    }
+
+    pub fn lifting(self) -> Self {
+        Self { lifts: true, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scope {
+    /// The path and all beneath it.
+    Tree,
+    /// The path alone.
+    Exact,
+    /// The siblings that editors and databases make beside a file.
+    Scratch,
+    /// The siblings named `NAME.*`.
+    Dotted,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deny {
+    pub pattern: Pattern,
+    pub class: DenyClass,
+    pub rights: Rights,
+    /// Whether a directory of this name is spared.
+    pub files_only: bool,
+}
+
+impl Deny {
+    pub fn new(pattern: Pattern, class: DenyClass, rights: Rights) -> Self {
+        Self { pattern, class, rights, files_only: false }
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match (&self.origin, self.effects.first()) {
+            (Origin::Grant(right), _) => right.fmt(f),
+            (Origin::Baseline, Some(effect)) => write!(f, "baseline: {effect}"),
+            (Origin::BuiltIn, Some(effect)) => write!(f, "built-in: {effect}"),
+            (_, None) => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Private(path) => write!(f, "private {}", text::from_path(path)),
+            Self::Quiet(pattern) => write!(f, "quiet {pattern}"),
+            Self::Deny(Deny { pattern, rights, files_only, .. }) => {
+                let verb = if rights.contains(Rights::READ) { "deny" } else { "read-only" };
+                write!(f, "{verb} {pattern}{}", if *files_only { " (as a file)" } else { "" })
+            }
+            Self::Allow(Allow { path, scope, rights, .. }) => {
+                let verb = match rights.lane() {
+                    _ if rights.is_empty() => "no symlink at",
+                    _ if *rights == Rights::MKDIR => "mkdir",
+                    lane => ["read", "write", "exec", "connect"][lane],
+                };
+                let siblings = match scope {
+                    Scope::Tree | Scope::Exact => "",
+                    Scope::Scratch => " (scratch siblings)",
+                    Scope::Dotted => ".*",
+                };
+                write!(f, "{verb} {}{siblings}", text::from_path(path))
+            }
+        }
+    }
+}

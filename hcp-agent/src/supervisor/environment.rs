@@ -1,0 +1,80 @@
+//! The server's variables, and the private directories that they name.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use crate::host::locations::{Locations, create_private};
+use crate::policy::baseline::{CERTIFICATE_VARIABLES, VARIABLES};
+use crate::policy::right::{Grant, Right};
+use crate::problem::Problem;
+
+const KEPT: [(&str, &str); 3] =
+    [("XDG_CACHE_HOME", "cache"), ("XDG_STATE_HOME", "state"), ("XDG_DATA_HOME", "data")];
+
+pub type Variables = BTreeMap<OsString, OsString>;
+
+/// A sandbox's own directories.
+#[derive(Clone, Debug)]
+pub struct Private {
+    /// For one run.
+    pub temporary: PathBuf,
+    /// For every run of this server.
+    pub kept: PathBuf,
+}
+
+impl Private {
+    pub fn name(locations: &Locations, principal: &str, key: &str) -> Self {
+        // Process ids repeat across namespaces that share /tmp.
+        let now = jiff::Timestamp::now().subsec_nanosecond();
+        Self {
+            temporary: locations.temporary().join(format!("{:x}-{now:x}", std::process::id())),
+            kept: locations.data().join("servers").join(principal).join(key),
+        }
+    }
+
+    /// The directories that the sandbox may use. It has no right to `kept` itself, where it could
+    /// swap one of these for a symlink.
+    pub fn directories(&self) -> impl Iterator<Item = PathBuf> {
+        KEPT.iter().map(|(_, name)| self.kept.join(name)).chain([self.temporary.clone()])
+    }
+
+    pub fn create(&self) -> Result<()> {
+        let shared = self.temporary.parent().unwrap_or(Path::new("/"));
+        create_private(shared)?;
+        let found = shared.symlink_metadata()?;
+        if !found.is_dir()
+            || found.uid() != nix::unistd::getuid().as_raw()
+            || found.mode() & 0o77 != 0
+        {
+            let cause = format!("{} is not a directory of this user's alone", shared.display());
+            bail!(Problem::new(cause).help("remove it"));
+        }
+        self.directories().try_for_each(|directory| create_private(&directory))
+    }
+}
+
+/// Keeps the safe variables of `inherited`, and those that were granted.
+pub fn filter(inherited: &Variables, grant: &Grant, private: &Private) -> Variables {
+    let is_safe = |name: &str| {
+        name.starts_with("LC_")
+            || VARIABLES.contains(&name)
+            || CERTIFICATE_VARIABLES.contains(&name)
+    };
+    let mut variables = inherited.clone();
+    variables.retain(|name, _| name.to_str().is_some_and(is_safe));
+    variables.insert("TMPDIR".into(), private.temporary.clone().into());
+    variables.extend(KEPT.map(|(name, below)| (name.into(), private.kept.join(below).into())));
+    for (right, _) in &grant.rights {
+        let Right::Env(variable) = right else { continue };
+        let name = OsString::from(&variable.name);
+        let value = variable.value.as_ref().map(OsString::from);
+        if let Some(value) = value.or_else(|| inherited.get(&name).cloned()) {
+            variables.insert(name, value);
+        }
+    }
+    variables
+}

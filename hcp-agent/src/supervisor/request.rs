@@ -1,0 +1,161 @@
+//! Gathers what was asked for from flags, config files and manifests.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use hcp_common::limits::FILE_BYTES;
+
+use crate::host::locations::Locations;
+use crate::policy::config::{Config, Server, check_name};
+use crate::policy::manifest::Manifest;
+use crate::policy::pattern::Anchors;
+use crate::policy::right::Grant;
+use crate::problem::{Place, Problem, Source};
+use crate::text;
+use crate::wire::Enforcer;
+
+/// A command line, as typed.
+#[derive(Debug, Default)]
+pub struct Options {
+    /// Each right's key and value.
+    pub rights: Vec<(&'static str, String)>,
+    pub no_delete: bool,
+    pub name: Option<String>,
+    pub principal: Option<String>,
+    pub policy: Option<PathBuf>,
+    pub manifest: Option<PathBuf>,
+    pub enforcer: Option<Enforcer>,
+    pub command: Vec<OsString>,
+}
+
+/// One server to start. Its grant has been held to its manifests.
+#[derive(Debug)]
+pub struct Request {
+    /// `None` if the user chose none.
+    pub name: Option<String>,
+    pub principal: String,
+    pub grant: Grant,
+    pub manifests: Vec<Manifest>,
+    /// The files that this came from, which the server must not change.
+    pub sources: Vec<PathBuf>,
+    pub enforcer: Option<Enforcer>,
+    pub command: Vec<OsString>,
+    pub locations: Locations,
+    pub directory: PathBuf,
+}
+
+impl Request {
+    pub fn gather(options: Options) -> Result<Self> {
+        let locations = Locations::find()?;
+        let directory = std::env::current_dir().map_err(|error| {
+            Problem::new(format!("cannot use the working directory: {error}")).help("cd elsewhere")
+        })?;
+        let named = |flag, name: &String| {
+            check_name(name).map_err(|problem| problem.at(&Place::flag(flag, name)))
+        };
+        let mut name = options.name.as_ref().map(|name| named("name", name)).transpose()?;
+        let principal =
+            options.principal.as_ref().map(|name| named("principal", name)).transpose()?;
+        let in_place = |flag, path: &PathBuf| {
+            (directory.join(path), Place::flag(flag, &text::from_path(path)))
+        };
+
+        let (mut server, mut sources) = (Server::default(), Vec::new());
+        if let Some((path, place)) = options.policy.as_ref().map(|path| in_place("policy", path)) {
+            let config = read_config(&read_required(&path, &place)?, &path, &locations)?;
+            let chosen;
+            (chosen, server) =
+                choose(config, name.as_deref()).map_err(|problem| problem.at(&place))?;
+            name = Some(chosen);
+            sources.push(path);
+        }
+        for path in [locations.system_config(), locations.user_config()] {
+            let Some(source) = read_optional(&path)? else { continue };
+            let mut config = read_config(&source, &path, &locations)?;
+            let Some(name) = &name else { continue };
+            if let Some(configured) = config.servers.remove(name) {
+                server.merge(configured)?;
+            } else if let Some(near) = text::closest(name, config.servers.keys().map(AsRef::as_ref))
+            {
+                tracing::warn!("{} has a server `{near}`, but none named `{name}`", source.name);
+            }
+        }
+
+        let Server { mut grant, mut manifests } = server;
+        let anchors = Anchors { home: &locations.home, base: &directory };
+        grant.no_delete |= options.no_delete;
+        for (key, value) in &options.rights {
+            // The value of a variable stays out of messages.
+            let shown = if *key == "env" { value.split('=').next().unwrap_or("") } else { value };
+            grant.add(key, value, Place::flag(key, shown), anchors)?;
+        }
+        manifests.extend(options.manifest.as_ref().map(|path| in_place("manifest", path)));
+        let manifests = manifests.into_iter().map(|(path, place)| {
+            let manifest = Manifest::parse(&read_required(&path, &place)?)?;
+            manifest.bound(&mut grant)?;
+            sources.push(path);
+            Ok(manifest)
+        });
+        Ok(Self {
+            manifests: manifests.collect::<Result<_>>()?,
+            name,
+            principal: principal.unwrap_or_else(|| "default".into()),
+            grant,
+            sources,
+            enforcer: options.enforcer,
+            command: options.command,
+            locations,
+            directory,
+        })
+    }
+}
+
+/// The server that `--policy` is meant for: the one named, or the only one.
+fn choose(mut config: Config, name: Option<&str>) -> Result<(String, Server), Problem> {
+    let names: Vec<_> = config.servers.keys().cloned().collect();
+    let chosen = match name {
+        Some(name) => config.servers.remove_entry(name),
+        None if names.len() == 1 => config.servers.pop_first(),
+        None => None,
+    };
+    chosen.ok_or_else(|| match name {
+        _ if names.is_empty() => {
+            Problem::new("this policy has no server").help("add a table such as [servers.files]")
+        }
+        Some(name) => Problem::unknown("server", name, names.iter().map(AsRef::as_ref)),
+        None => Problem::new("this policy has several servers")
+            .help(format!("choose one with --name: {}", names.join(", "))),
+    })
+}
+
+fn read_config(source: &Arc<Source>, path: &Path, locations: &Locations) -> Result<Config> {
+    let anchors = Anchors { home: &locations.home, base: path.parent().unwrap_or(path) };
+    Ok(Config::parse(source, anchors)?)
+}
+
+fn read_required(path: &Path, place: &Place) -> Result<Arc<Source>> {
+    let missing = || Problem::new(format!("{} does not exist", path.display())).at(place);
+    Ok(read_optional(path)?.ok_or_else(|| missing().help("check the path"))?)
+}
+
+pub fn read_optional(path: &Path) -> Result<Option<Arc<Source>>> {
+    let (name, mut bytes) = (text::from_path(path), Vec::new());
+    match File::open(path).and_then(|file| file.take(FILE_BYTES + 1).read_to_end(&mut bytes)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => {
+            bail!(
+                Problem::new(format!("cannot read {name}: {error}"))
+                    .help("check its path and mode")
+            )
+        }
+        Ok(size) if size as u64 > FILE_BYTES => {
+            let cause = format!("{name} is past the limit of {} MiB", FILE_BYTES >> 20);
+            bail!(Problem::new(cause).help("check that it is the right file"))
+        }
+        Ok(_) => Ok(Some(Source::decode(name, &bytes)?)),
+    }
+}

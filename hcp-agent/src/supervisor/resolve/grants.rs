@@ -1,0 +1,165 @@
+//! The rules for the user's own rights.
+
+use std::path::{Path, PathBuf};
+
+use hcp_common::{DenyClass, Kind, Reason, Rights};
+
+use super::Builder;
+use super::paths::{Resolved, entries};
+use crate::policy::manifest::Permission;
+use crate::policy::network::Destination;
+use crate::policy::pattern::Pattern;
+use crate::policy::right::Right;
+use crate::policy::rule::{Allow, Deny, EXEC, Effect, Origin, Rule, Scope, WRITE};
+use crate::policy::table::Table;
+use crate::problem::Problem;
+
+const DEVICE: Rights = Rights::READ.with(Rights::WRITE);
+
+impl Builder<'_> {
+    pub(super) fn add_grants(&mut self) -> Result<(), Problem> {
+        let rights = &self.request.grant.rights;
+        if rights.is_empty() {
+            return Ok(());
+        }
+        for (right, place) in rights {
+            if let Right::Write(path) = right {
+                let found = self.resolver.resolve(path).map_err(|problem| problem.at(place))?;
+                self.writable.push(found.path);
+            }
+        }
+        let denies = Table::compile(&self.policy)?;
+        for (right, place) in rights {
+            let rule = self.rule_for(right, &denies).map_err(|problem| problem.at(place))?;
+            self.policy.rules.push(rule);
+        }
+        Ok(())
+    }
+
+    fn rule_for(&mut self, right: &Right, denies: &Table) -> Result<Rule, Problem> {
+        let (right, effects) = match right {
+            Right::Read(typed) => {
+                let found = self.find_granted(typed, denies, Rights::READ)?;
+                let effects = self.allow(typed, &found, Scope::Tree, Rights::READ);
+                (Right::Read(found.path), effects)
+            }
+            Right::Write(typed) => {
+                let found = self.find_granted(typed, denies, Rights::WRITE)?;
+                let effects = self.write(typed, &found);
+                (Right::Write(found.path), effects)
+            }
+            Right::Connect(Destination::Unix(typed)) => {
+                let found = self.find_granted(typed, denies, Rights::CONNECT)?;
+                let effects = self.allow(typed, &found, Scope::Exact, Rights::CONNECT);
+                (Right::Connect(Destination::Unix(found.path)), effects)
+            }
+            Right::Exec(typed) => self.exec(typed, denies)?,
+            Right::Deny(pattern) => {
+                let mut patterns = vec![pattern.clone()];
+                if let Pattern::Prefix(typed) = pattern {
+                    // The link too, or the sandbox could put a file of its own in the link's place.
+                    let Resolved { path, .. } = self.resolver.resolve(typed)?;
+                    let name = self.own_name(typed)?.filter(|name| *name != path);
+                    patterns = [path].into_iter().chain(name).map(Pattern::Prefix).collect();
+                }
+                let deny = |pattern| Effect::Deny(Deny::new(pattern, DenyClass::User, Rights::ALL));
+                let right = Right::Deny(patterns[0].clone());
+                let pins = self.pins_for(pattern)?;
+                (right, patterns.into_iter().map(deny).chain(pins).collect())
+            }
+            Right::Permit(permission) => (right.clone(), devices(*permission)),
+            Right::Connect(_) | Right::Listen(_) | Right::Env(_) => (right.clone(), Vec::new()),
+        };
+        Ok(Rule { origin: Origin::Grant(right), effects })
+    }
+
+    /// A path with its directories resolved, but not its last name.
+    fn own_name(&mut self, typed: &Path) -> Result<Option<PathBuf>, Problem> {
+        let (Some(parent), Some(name)) = (typed.parent(), typed.file_name()) else {
+            return Ok(None);
+        };
+        Ok(Some(self.resolver.resolve(parent)?.path.join(name)))
+    }
+
+    /// Keeps in place each symlink on the way to a denied path. Were one removed or changed, the next
+    /// start would deny something else.
+    fn pins_for(&mut self, pattern: &Pattern) -> Result<Vec<Effect>, Problem> {
+        let Pattern::Prefix(typed) = pattern else { return Ok(Vec::new()) };
+        let pin = |link| Deny::new(Pattern::Prefix(link), DenyClass::User, Rights::MODIFY);
+        Ok(self.resolver.resolve(typed)?.links.into_iter().map(pin).map(Effect::Deny).collect())
+    }
+
+    fn find_granted(
+        &mut self,
+        typed: &Path,
+        denies: &Table,
+        needs: Rights,
+    ) -> Result<Resolved, Problem> {
+        let found = self.resolver.resolve(typed)?;
+        let (path, shown) = (&found.path, found.path.display());
+        if denies.cursor(path).denial(needs, Kind::Directory).reason == Reason::Protected {
+            return Err(Problem::new(format!("{shown} is one of hcp's own files"))
+                .help("nothing can grant those; choose another path"));
+        }
+        // A link cannot vouch for itself by being granted, so each write is checked without its own.
+        let own = self.writable.iter().position(|tree| tree == path && needs == Rights::WRITE);
+        let own = own.map(|at| self.writable.swap_remove(at));
+        let planted = self.planted_link(&found).map(Path::to_owned);
+        self.writable.extend(own);
+        match planted {
+            Some(link) => Err(Problem::new(format!(
+                "{} is a symlink that the server can rewrite, and it leads to {shown}",
+                link.display()
+            ))
+            .help(format!("if that is what you mean to grant, name {shown} itself"))),
+            None => Ok(found),
+        }
+    }
+
+    fn write(&mut self, typed: &Path, found: &Resolved) -> Vec<Effect> {
+        let no_delete = self.request.grant.no_delete;
+        let rights = if no_delete { WRITE.without(Rights::REMOVE) } else { WRITE };
+        let mut effects = self.allow(typed, found, Scope::Tree, rights);
+        if found.kind != Some(Kind::Directory) {
+            effects.extend(self.allow(typed, found, Scope::Scratch, WRITE).drain(..1));
+        }
+        let missing = found.path.ancestors().skip(1);
+        let missing = missing.take_while(|above| self.resolver.kind(above).is_none());
+        effects
+            .extend(missing.map(|it| Effect::Allow(Allow::new(it, Scope::Exact, Rights::MKDIR))));
+        effects
+    }
+
+    fn exec(&mut self, typed: &Path, denies: &Table) -> Result<(Right, Vec<Effect>), Problem> {
+        let typed = if typed.is_absolute() { typed.to_owned() } else { self.find_program(typed)? };
+        let found = self.resolver.resolve(&typed)?;
+        // A virtual environment's `python` is a link out of the project, and is harmless to follow.
+        if !super::program::is_native(&found.path) {
+            self.find_granted(&typed, denies, Rights::EXEC)?;
+        }
+        let effects = match found.kind {
+            Some(Kind::File) => self.program_effects(&typed),
+            _ => self.allow(&typed, &found, Scope::Tree, EXEC),
+        };
+        Ok((Right::Exec(found.path), effects))
+    }
+}
+
+/// The device files of a permit. Those that are plugged in later need a restart.
+fn devices(permission: Permission) -> Vec<Effect> {
+    let is_sound = |name: &str, direction| {
+        name.starts_with("pcmC") && name.ends_with(direction)
+            || name.starts_with("controlC")
+            || name == "timer"
+    };
+    let is_wanted = |name: &str| match permission {
+        Permission::Camera => name.starts_with("video") || name.starts_with("media"),
+        Permission::Microphone => is_sound(name, 'c'),
+        Permission::Speaker => is_sound(name, 'p'),
+        _ => false,
+    };
+    entries(Path::new(if permission == Permission::Camera { "/dev" } else { "/dev/snd" }))
+        .filter(|entry| entry.file_name().to_str().is_some_and(is_wanted))
+        .map(|entry| Effect::Allow(Allow::new(entry.path(), Scope::Exact, DEVICE).lifting()))
+        .collect()
+}

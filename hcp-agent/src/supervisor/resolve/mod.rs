@@ -1,0 +1,187 @@
+//! Turns a request into a policy, by looking at the filesystem as the caller.
+
+mod aliases;
+mod grants;
+mod package;
+mod paths;
+mod program;
+mod system;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use hcp_common::{Kind, Rights};
+use sha2::{Digest, Sha256};
+
+use self::paths::{Resolved, Resolver};
+use super::environment::{self, Private, Variables};
+use super::request::Request;
+use crate::policy::builtin;
+use crate::policy::pattern::Pattern;
+use crate::policy::rule::{Allow, Effect, Origin, Policy, Scope};
+use crate::policy::table::Table;
+use crate::text;
+use crate::wire::About;
+
+/// All that is needed to start a server.
+pub struct Plan {
+    pub about: About,
+    pub policy: Policy,
+    /// The path to execute, which may lead through symlinks: a virtual environment is known by it.
+    pub program: PathBuf,
+    pub arguments: Vec<OsString>,
+    pub variables: Variables,
+    pub private: Private,
+}
+
+/// Whether the server is given the caller's own standard input and output.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Streams {
+    Inherited,
+    Piped,
+}
+
+/// The path that `typed` leads to now, which is the one that rules are matched against.
+pub fn canonical(typed: &Path) -> Result<PathBuf> {
+    Ok(Resolver::default().resolve(typed)?.path)
+}
+
+/// The program that a name stands for.
+pub fn program(request: &Request, name: &Path) -> Result<PathBuf> {
+    Ok(Builder::new(request, &mut std::env::vars_os().collect())?.find_program(name)?)
+}
+
+struct Builder<'a> {
+    request: &'a Request,
+    resolver: Resolver,
+    policy: Policy,
+    homes: Vec<PathBuf>,
+    /// The directories of `PATH`.
+    search: Vec<PathBuf>,
+    /// Where the sandbox may write. What is found by way of these may be its own doing.
+    writable: Vec<PathBuf>,
+    built_in: Option<Table>,
+}
+
+pub fn plan(request: &Request, streams: Streams) -> Result<Plan> {
+    let mut inherited: Variables = std::env::vars_os().collect();
+    let mut builder = Builder::new(request, &mut inherited)?;
+    builder.add_grants()?;
+    builder.add_system(&inherited, streams)?;
+    let (program, identity) = match request.command.first() {
+        Some(_) => builder.add_command()?,
+        None => Default::default(),
+    };
+
+    let server = request.name.clone().unwrap_or_else(|| package::name_for(&identity));
+    // Two servers that only happen to get the same name must not share their files.
+    let digest = format!("{:x}", Sha256::digest(identity.as_os_str().as_encoded_bytes()));
+    let key = request.name.clone().unwrap_or_else(|| format!("{server}@{}", &digest[..12]));
+    let mut private = Private::name(&request.locations, &request.principal, &key);
+    private.kept = builder.resolver.resolve(&private.kept)?.path;
+    if let (Some(parent), Some(name)) = (private.temporary.parent(), private.temporary.file_name())
+    {
+        // Only /tmp itself: what is in it is checked once it has been made.
+        let tmp = builder.resolver.resolve(parent.parent().unwrap_or(parent))?.path;
+        private.temporary = tmp.join(parent.file_name().unwrap_or_default()).join(name);
+    }
+    for directory in private.directories() {
+        builder.policy.push(Origin::Baseline, Effect::Private(directory));
+    }
+    builder.add_aliases()?;
+
+    let principal = request.principal.clone();
+    Ok(Plan {
+        about: About { server, principal, program: text::from_path(&program) },
+        variables: environment::filter(&inherited, &request.grant, &private),
+        policy: builder.policy,
+        program,
+        arguments: request.command.clone(),
+        private,
+    })
+}
+
+impl<'a> Builder<'a> {
+    /// Starts with the denies that every sandbox has.
+    fn new(request: &'a Request, inherited: &mut Variables) -> Result<Self> {
+        let mut resolver = Resolver::default();
+        let typed_homes = request.locations.homes();
+        let homes = typed_homes.iter().map(|home| Ok(resolver.resolve(home)?.path));
+        let homes = homes.collect::<Result<Vec<_>>>()?;
+        let mut policy = Policy::default();
+        builtin::add_denies(&mut policy, &homes);
+
+        let sealed = request.locations.sealed(&homes).into_iter().map(|path| (path, Rights::ALL));
+        let inputs = request.sources.iter().cloned().chain(std::env::current_exe().ok());
+        let mut done = Vec::new();
+        for (path, rights) in sealed.chain(inputs.map(|path| (path, Rights::MODIFY))) {
+            let Resolved { path, links, .. } = resolver.resolve(&path)?;
+            if !done.iter().any(|above| path.starts_with(above)) {
+                builtin::seal(&mut policy, &path, rights);
+                done.push(path);
+            }
+            links.iter().for_each(|link| builtin::seal(&mut policy, link, Rights::MODIFY));
+        }
+        let search = program::search_path(inherited, &request.directory);
+        Ok(Self { request, resolver, policy, homes, search, writable: Vec::new(), built_in: None })
+    }
+
+    /// The effects that allow `rights` where `typed` leads, and that keep the sandbox from making it
+    /// lead elsewhere at the next start.
+    fn allow(
+        &mut self,
+        typed: &Path,
+        found: &Resolved,
+        scope: Scope,
+        rights: Rights,
+    ) -> Vec<Effect> {
+        // Only naming a denied path lifts its deny. An innocent name for it does not.
+        let lifts = found.links.is_empty() || self.is_denied_by_name(typed);
+        let allow = Allow { lifts, ..Allow::new(&found.path, scope, rights) };
+        let pins = found.links.iter().map(|link| Allow::new(link, Scope::Exact, Rights::NONE));
+        [allow].into_iter().chain(pins).map(Effect::Allow).collect()
+    }
+
+    fn is_denied_by_name(&mut self, typed: &Path) -> bool {
+        let homes = [&self.homes[..], &self.request.locations.homes()].concat();
+        let table = self.built_in.get_or_insert_with(|| {
+            let mut policy = Policy::default();
+            builtin::add_denies(&mut policy, &homes);
+            Table::compile(&policy).unwrap_or_default()
+        });
+        let is_plain = !typed.components().any(|part| part == std::path::Component::ParentDir);
+        is_plain && !table.cursor(typed).denial(Rights::ALL, Kind::File).allows()
+    }
+
+    /// A symlink on the way that the sandbox could have made, and that leaves its writable trees.
+    fn planted_link<'r>(&self, found: &'r Resolved) -> Option<&'r Path> {
+        let is_writable = |path: &Path| self.writable.iter().any(|tree| path.starts_with(tree));
+        let planted = found.links.iter().find(|link| is_writable(link))?;
+        (!is_writable(&found.path)).then_some(planted)
+    }
+
+    /// Adds a path to the baseline, if it exists and can be trusted.
+    fn add_baseline(&mut self, typed: &Path, scope: Scope, rights: Rights) {
+        let Ok(found) = self.resolver.resolve(typed) else { return };
+        let is_too_wide = scope == Scope::Tree && self.holds_user_files(&found.path);
+        if found.kind.is_some() && !is_too_wide && self.planted_link(&found).is_none() {
+            let effects = self.allow(typed, &found, scope, rights);
+            self.policy.add(Origin::Baseline, effects);
+        }
+    }
+
+    /// Whether a directory is a home, the working directory or a shared one, or lies above one.
+    fn holds_user_files(&self, directory: &Path) -> bool {
+        let shared = ["/tmp", "/var/tmp", "/home", "/opt", "/srv", "/mnt", "/media"].map(Path::new);
+        let own = self.homes.iter().chain([&self.request.directory]).map(PathBuf::as_path);
+        own.chain(shared).any(|guarded| guarded.starts_with(directory))
+    }
+
+    fn deny_prefixes(&self) -> impl Iterator<Item = &Path> {
+        self.policy.effects().filter_map(|effect| match effect {
+            Effect::Deny(deny) if let Pattern::Prefix(path) = &deny.pattern => Some(path.as_path()),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,104 @@
+//! Something that an enforcer refused, and what would allow it.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use hcp_common::{Action, Reason, Verdict};
+use serde::{Deserialize, Serialize};
+
+use crate::policy::manifest::Permission;
+use crate::policy::network::{Destination, Listener, Ports};
+use crate::policy::raw_path;
+use crate::policy::right::Right;
+use crate::text;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Denial {
+    pub action: Action,
+    pub resource: Resource,
+    pub verdict: Verdict,
+    /// The file name of the program that tried.
+    pub program: String,
+    pub pid: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Resource {
+    Path(#[serde(with = "raw_path")] PathBuf),
+    Unix(#[serde(with = "raw_path")] PathBuf),
+    UnixAbstract(Vec<u8>),
+    Address(SocketAddr),
+    Process { pid: u32, name: String },
+    Socket { family: u32, kind: u32, protocol: u32 },
+}
+
+impl Resource {
+    /// The narrowest right that allows `action` here, where a right can.
+    ///
+    /// A built-in deny has one too, but that is for the user's eyes: see [`Reason::BuiltInDeny`].
+    pub fn remedy(&self, action: Action, reason: Reason) -> Option<Right> {
+        if !matches!(reason, Reason::MissingGrant | Reason::BuiltInDeny | Reason::HarmlessProbe) {
+            return None;
+        }
+        Some(match (self, action) {
+            (Self::Path(path), _) if is_of_a_process(path) => {
+                Right::Permit(Permission::SystemProcess)
+            }
+            (Self::Path(path), Action::Read) => Right::Read(path.clone()),
+            (Self::Path(path), Action::Exec) => Right::Exec(path.clone()),
+            (Self::Path(path), _) => Right::Write(path.clone()),
+            (Self::Unix(path), _) => Right::Connect(Destination::Unix(path.clone())),
+            (Self::Address(on), Action::Listen) => Right::Listen(Listener {
+                address: Some(on.ip()).filter(|ip| !crate::policy::network::LOOPBACK.contains(ip)),
+                ports: if on.port() == 0 { Ports::Any } else { Ports::One(on.port()) },
+            }),
+            (Self::Address(to), _) => {
+                Right::Connect(Destination::Network(to.ip().into(), Ports::One(to.port())))
+            }
+            (Self::Process { .. }, _) => Right::Permit(Permission::SystemProcess),
+            (Self::Socket { .. }, _) => Right::Permit(Permission::NetworkBluetooth),
+            (Self::UnixAbstract(_), _) => return None,
+        })
+    }
+}
+
+fn is_of_a_process(path: &Path) -> bool {
+    let first = path.strip_prefix("/proc").ok().and_then(|rest| rest.iter().next()?.to_str());
+    first.is_some_and(|name| name.parse::<u32>().is_ok())
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Path(path) => f.write_str(&text::from_path(path)),
+            Self::Unix(path) => write!(f, "unix:{}", text::from_path(path)),
+            Self::UnixAbstract(name) => write!(f, "unix:@{}", text::from_bytes(name)),
+            Self::Address(address) => address.fmt(f),
+            Self::Process { pid, name } => write!(f, "pid:{pid} ({name})"),
+            Self::Socket { family, kind, protocol } => {
+                write!(f, "socket:family={family},type={kind},protocol={protocol}")
+            }
+        }
+    }
+}
+
+/// A reason in words.
+pub fn explain(reason: Reason) -> &'static str {
+    match reason {
+        Reason::GrantMatched => "a rule allows it",
+        Reason::MissingGrant => "nothing grants it",
+        Reason::HarmlessProbe => "nothing grants it, and runtimes do without it",
+        Reason::DenyRule => "a deny rule covers it",
+        Reason::BuiltInDeny => "a built-in deny covers it",
+        Reason::Protected => "it belongs to hcp or to another sandbox",
+        Reason::NoDelete => "no-delete is set",
+        Reason::WouldGainRight => "the new name would have a right that the old one lacks",
+        Reason::WouldRedirectGrant => "that would make a granted path lead elsewhere",
+        Reason::AmbiguousName => "a name in a case-folding directory must be ASCII",
+        Reason::PathTooLong => "a path is limited to 4,096 bytes and 512 components",
+        Reason::NoPath => "the file has no path in the sandbox",
+        Reason::NeverGranted => "no right gives it",
+        Reason::Undecided => "it changed while it was being judged",
+    }
+}

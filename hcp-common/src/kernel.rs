@@ -1,0 +1,106 @@
+//! What the agent and the hooks share beyond the tables.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::Header;
+
+/// A sandbox, as stored under the id of its cgroup.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sandbox {
+    pub header: Header,
+    /// Denials that did not fit in the ring buffer.
+    pub lost: u64,
+}
+
+macro_rules! offsets {
+    ($($field:ident: $structure:literal . $member:literal,)* ; $($(#[$doc:meta])* $other:ident,)*) => {
+        /// Where the running kernel keeps what the hooks read.
+        ///
+        /// Rust has no CO-RE, so the agent fills this from BTF before it loads the programs.
+        #[derive(Clone, Copy, Debug, Pod, Zeroable)]
+        #[repr(C)]
+        pub struct Layout {
+            $(pub $field: u32,)*
+            $($(#[$doc])* pub $other: u32,)*
+        }
+
+        impl Layout {
+            pub const UNSET: Self = Self { $($field: 0,)* $($other: 0,)* };
+
+            /// Sets each field that is the offset of a member from `offset_of(structure, member)`.
+            pub fn from_offsets<E>(
+                offset_of: impl Fn(&str, &str) -> Result<u32, E>,
+            ) -> Result<Self, E> {
+                Ok(Self { $($field: offset_of($structure, $member)?,)* ..Self::UNSET })
+            }
+        }
+    };
+}
+
+offsets! {
+    binprm_file: "linux_binprm"."file",
+    cgroup_node: "cgroup"."kn",
+    css_set_cgroup: "css_set"."dfl_cgrp",
+    dentry_fsdata: "dentry"."d_fsdata",
+    dentry_inode: "dentry"."d_inode",
+    dentry_name: "dentry"."d_name.name",
+    dentry_name_length: "dentry"."d_name.len",
+    dentry_parent: "dentry"."d_parent",
+    dentry_sb: "dentry"."d_sb",
+    dentry_seq: "dentry"."d_seq",
+    fdtable_files: "fdtable"."fd",
+    fdtable_size: "fdtable"."max_fds",
+    file_flags: "file"."f_flags",
+    file_inode: "file"."f_inode",
+    file_path: "file"."f_path",
+    file_private: "file"."private_data",
+    files_table: "files_struct"."fdt",
+    fs_root: "fs_struct"."root",
+    iattr_valid: "iattr"."ia_valid",
+    inode_device: "inode"."i_rdev",
+    inode_flags: "inode"."i_flags",
+    inode_mode: "inode"."i_mode",
+    kernfs_id: "kernfs_node"."id",
+    mm_exe: "mm_struct"."exe_file",
+    mount_namespace: "mount"."mnt_ns",
+    mount_parent: "mount"."mnt_parent",
+    mount_point: "mount"."mnt_mountpoint",
+    mount_root: "mount"."mnt.mnt_root",
+    mount_vfsmount: "mount"."mnt",
+    msghdr_name: "msghdr"."msg_name",
+    msghdr_name_length: "msghdr"."msg_namelen",
+    path_dentry: "path"."dentry",
+    path_mount: "path"."mnt",
+    pid_tasks: "pid"."tasks",
+    proc_inode_inode: "proc_inode"."vfs_inode",
+    proc_inode_pid: "proc_inode"."pid",
+    sb_magic: "super_block"."s_magic",
+    sb_mounts: "super_block"."s_mounts",
+    sock_address: "sock"."__sk_common.skc_rcv_saddr",
+    sock_address6: "sock"."__sk_common.skc_v6_rcv_saddr",
+    sock_family: "sock"."__sk_common.skc_family",
+    sock_port: "sock"."__sk_common.skc_num",
+    socket_sock: "socket"."sk",
+    task_cgroups: "task_struct"."cgroups",
+    task_cred: "task_struct"."cred",
+    task_files: "task_struct"."files",
+    task_fs: "task_struct"."fs",
+    task_leader: "task_struct"."group_leader",
+    task_mm: "task_struct"."mm",
+    task_name: "task_struct"."comm",
+    task_pid_links: "task_struct"."pid_links",
+    task_real_cred: "task_struct"."real_cred",
+    task_tgid: "task_struct"."tgid",
+    tty_file_tty: "tty_file_private"."tty",
+    tty_link: "tty_struct"."link",
+    unix_path: "unix_sock"."path",
+    unix_peer: "unix_sock"."peer",
+    ;
+    /// The member of `mount` that leads to the next mount of its superblock.
+    mount_next,
+    /// How far into a `mount` that link points: it is a list head up to Linux 6.17.
+    mount_next_bias,
+    /// The position of the dentry among the arguments of `inode_setattr`.
+    setattr_dentry,
+}

@@ -1,0 +1,163 @@
+//! Verdicts on sockets and addresses.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Header, Key, Permits, Reason, RuleId, Tables, Verdict, node};
+
+const AF_UNIX: u32 = 1;
+const AF_INET: u32 = 2;
+const AF_INET6: u32 = 10;
+const AF_NETLINK: u32 = 16;
+const AF_BLUETOOTH: u32 = 31;
+const SOCK_STREAM: u32 = 1;
+const SOCK_DGRAM: u32 = 2;
+const IPPROTO_TCP: u32 = 6;
+const IPPROTO_UDP: u32 = 17;
+const NETLINK_ROUTE: u32 = 0;
+
+/// An address and a port. IPv4 is held in its mapped form, so that both spellings are one address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct Endpoint {
+    pub high: u64,
+    pub low: u64,
+    pub port: u64,
+}
+
+impl Endpoint {
+    const MAPPED: u64 = 0xffff << 32;
+
+    pub const fn v4(address: u32, port: u16) -> Self {
+        Self { high: 0, low: Self::MAPPED | address as u64, port: port as u64 }
+    }
+
+    pub const fn v6(high: u64, low: u64, port: u16) -> Self {
+        Self { high, low, port: port as u64 }
+    }
+
+    /// Reads a `sockaddr` as a socket of `socket_family` would, if that is an IP family.
+    ///
+    /// An IPv4 socket takes `AF_UNSPEC` for `AF_INET` when it sends or binds, and an IPv6 one
+    /// accepts `AF_INET`, so the family in the address cannot decide alone.
+    #[inline(always)]
+    pub const fn parse(socket_family: u32, sockaddr: &[u64; 3]) -> Option<Self> {
+        let head = u64::from_le(sockaddr[0]);
+        let port = ((head >> 16) as u16).swap_bytes();
+        match (socket_family, head as u16 as u32) {
+            (AF_INET, _) | (AF_INET6, AF_INET) => {
+                Some(Self::v4(((head >> 32) as u32).swap_bytes(), port))
+            }
+            (AF_INET6, _) => {
+                Some(Self::v6(u64::from_be(sockaddr[1]), u64::from_be(sockaddr[2]), port))
+            }
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    const fn is_v4(&self) -> bool {
+        self.high == 0 && self.low >> 32 == Self::MAPPED >> 32
+    }
+
+    /// The label of the rule for this address's first `prefix` bits. Port zero is any port.
+    #[inline(always)]
+    pub const fn label(self, prefix: u32) -> [u64; 4] {
+        const fn leading(bits: u32) -> u64 {
+            if bits >= 64 { u64::MAX } else { !(u64::MAX >> bits) }
+        }
+        let low = self.low & leading(prefix.saturating_sub(64));
+        [self.high & leading(prefix), low, prefix as u64, self.port]
+    }
+}
+
+impl From<core::net::SocketAddr> for Endpoint {
+    fn from(address: core::net::SocketAddr) -> Self {
+        let bits = match address.ip() {
+            core::net::IpAddr::V4(ip) => ip.to_ipv6_mapped().to_bits(),
+            core::net::IpAddr::V6(ip) => ip.to_bits(),
+        };
+        Self::v6((bits >> 64) as u64, bits as u64, address.port())
+    }
+}
+
+impl From<Endpoint> for core::net::SocketAddr {
+    fn from(endpoint: Endpoint) -> Self {
+        let bits = u128::from(endpoint.high) << 64 | u128::from(endpoint.low);
+        Self::new(core::net::Ipv6Addr::from_bits(bits).to_canonical(), endpoint.port as u16)
+    }
+}
+
+/// A search of the network rules.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct NetQuery {
+    prefix_lengths: [u64; 4],
+    endpoint: Endpoint,
+    key: Key,
+    rule: u64,
+}
+
+impl NetQuery {
+    /// May the sandbox connect or send to `to`?
+    #[inline(always)]
+    pub fn connect(&mut self, tables: impl Tables, header: &Header, to: Endpoint) -> Verdict {
+        self.search(tables, header, node::CONNECT, to)
+    }
+
+    /// May the sandbox bind `on`? Port zero is what a client binds, and accepts nothing by itself.
+    #[inline(always)]
+    pub fn bind(&mut self, tables: impl Tables, header: &Header, on: Endpoint) -> Verdict {
+        if on.port == 0 { Verdict::ALLOW } else { self.listen(tables, header, on) }
+    }
+
+    /// May the sandbox accept connections on `on`?
+    #[inline(always)]
+    pub fn listen(&mut self, tables: impl Tables, header: &Header, on: Endpoint) -> Verdict {
+        self.search(tables, header, node::LISTEN, on)
+    }
+
+    #[inline(always)]
+    fn search(&mut self, tables: impl Tables, header: &Header, node: u32, at: Endpoint) -> Verdict {
+        let [first, second, third] = header.prefix_lengths;
+        self.prefix_lengths = [first, second, third, 0];
+        self.endpoint = at;
+        self.key.policy = header.policy;
+        self.key.node = node;
+        self.rule = 0;
+        // Longest prefix first, each with the port and then with any port.
+        // An IPv6 network does not include the IPv4 addresses that are mapped into it.
+        let prefixes = if at.is_v4() { 33 } else { 129 };
+        tables.repeat(2 * prefixes, self, |tables, query, index| {
+            let prefix = 128u32.wrapping_sub(index / 2);
+            if query.prefix_lengths[prefix as usize / 64 % 4] >> (prefix % 64) & 1 == 0 {
+                return true;
+            }
+            query.key.label = query.endpoint.label(prefix);
+            query.key.label[3] *= u64::from(!index & 1);
+            let Some(entry) = tables.get(&query.key) else { return true };
+            query.rule = entry.rules[0].into();
+            false
+        });
+        match self.rule as RuleId {
+            0 => Verdict::of(Reason::MissingGrant),
+            rule => Verdict { reason: Reason::GrantMatched, rule },
+        }
+    }
+}
+
+/// May the sandbox make this kind of socket? `kind` is without its flags.
+///
+/// Only the protocols whose every destination passes a hook are allowed. Route netlink is how libc
+/// lists interfaces; without capabilities it changes nothing.
+#[inline(always)]
+pub const fn socket_verdict(permits: Permits, family: u32, kind: u32, protocol: u32) -> Verdict {
+    match (family, kind, protocol) {
+        (AF_UNIX, _, _)
+        | (AF_INET | AF_INET6, SOCK_STREAM, 0 | IPPROTO_TCP)
+        | (AF_INET | AF_INET6, SOCK_DGRAM, 0 | IPPROTO_UDP)
+        | (AF_NETLINK, _, NETLINK_ROUTE) => Verdict::ALLOW,
+        (AF_BLUETOOTH, _, _) if permits.contains(Permits::BLUETOOTH) => Verdict::ALLOW,
+        (AF_BLUETOOTH, _, _) => Verdict::of(Reason::MissingGrant),
+        _ => Verdict::of(Reason::NeverGranted),
+    }
+}

@@ -1,0 +1,113 @@
+//! Sockets.
+
+use hcp_common::{Action, Endpoint, Kind, Reason, Rights, Subject, Verdict, socket_verdict};
+
+use super::hook;
+use crate::job::Job;
+use crate::kernel::{self, Address, Place, layout, masked, member};
+use crate::maps::Kernel;
+
+const AF_UNSPEC: u16 = 0;
+const AF_UNIX: u32 = 1;
+const AF_INET: u32 = 2;
+const AF_INET6: u32 = 10;
+
+hook!("lsm/socket_create" fn socket_create(job, argument) {
+    let [family, kind, protocol] = [argument(0) as u32, argument(1) as u32, argument(2) as u32];
+    job.about(Action::Socket, Subject::Socket).event.numbers = [family, kind, protocol];
+    match argument(3) as u32 {
+        0 => socket_verdict(job.walk.header.permits, family, kind, protocol),
+        // The kernel's own, such as an NFS client's.
+        _ => Verdict::ALLOW,
+    }
+});
+
+hook!("lsm/socket_connect" fn socket_connect(job, argument) {
+    match kernel::read::<u16>(argument(1)) {
+        // This dissolves a connection.
+        AF_UNSPEC => Verdict::ALLOW,
+        _ => use_address(job, Action::Connect, argument(0), argument(1), argument(2) as u32),
+    }
+});
+
+hook!(
+    /// Unconnected UDP and TCP Fast Open name their destination here, and never call `connect`.
+    "lsm/socket_sendmsg" fn socket_sendmsg(job, argument) {
+        let (name, length) = (member!(argument(1), msghdr_name), member!(argument(1), msghdr_name_length: u32));
+        match name != 0 && length != 0 {
+            true => use_address(job, Action::Connect, argument(0), name, length),
+            false => Verdict::ALLOW,
+        }
+    }
+);
+
+hook!("lsm/socket_bind" fn socket_bind(job, argument) {
+    use_address(job, Action::Listen, argument(0), argument(1), argument(2) as u32)
+});
+
+hook!(
+    /// Judged by the bound address, since `listen` on an unbound socket takes every interface.
+    "lsm/socket_listen" fn socket_listen(job, argument) {
+        let sock = member!(argument(0), socket_sock);
+        let port = member!(sock, sock_port: u16);
+        let endpoint = match member!(sock, sock_family: u16).into() {
+            AF_INET => Endpoint::v4(u32::from_be(member!(sock, sock_address: u32)), port),
+            AF_INET6 => {
+                let [high, low] = member!(sock, sock_address6: [u64; 2]);
+                Endpoint::v6(u64::from_be(high), u64::from_be(low), port)
+            }
+            _ => return Verdict::ALLOW,
+        };
+        job.about(Action::Listen, Subject::Endpoint).event.endpoint = endpoint;
+        job.net.listen(Kernel, &job.walk.header, endpoint)
+    }
+);
+
+hook!("lsm/unix_stream_connect" fn unix_stream_connect(job, argument) {
+    reach_unix(job, argument(1))
+});
+
+hook!("lsm/unix_may_send" fn unix_may_send(job, argument) {
+    let other = member!(argument(1), socket_sock);
+    // A peer comes from a `socketpair`, or from a `connect` that passed this hook.
+    match member!(member!(argument(0), socket_sock), unix_peer) == other {
+        true => Verdict::ALLOW,
+        false => reach_unix(job, other),
+    }
+});
+
+#[inline(always)]
+fn use_address(
+    job: &mut Job,
+    action: Action,
+    socket: Address,
+    name: Address,
+    length: u32,
+) -> Verdict {
+    let family = member!(member!(socket, socket_sock), sock_family: u16).into();
+    let sockaddr: [u64; 3] = kernel::read(name);
+    if let Some(endpoint) = Endpoint::parse(family, &sockaddr) {
+        job.about(action, Subject::Endpoint).event.endpoint = endpoint;
+        return match action {
+            Action::Listen => job.net.bind(Kernel, &job.walk.header, endpoint),
+            _ => job.net.connect(Kernel, &job.walk.header, endpoint),
+        };
+    }
+    // A path is judged once the kernel has resolved it. An abstract name has no owner to judge by.
+    if family != AF_UNIX || length > 2 && sockaddr[0].to_ne_bytes()[2] != 0 {
+        return Verdict::ALLOW;
+    }
+    let length = masked::<127>(length.saturating_sub(3));
+    kernel::copy(&mut job.text, length, name + 3);
+    job.about(action, Subject::UnixAbstract).event.text_length = length as u16;
+    Verdict::of(Reason::NeverGranted)
+}
+
+/// The mount that the listener bound on may be in another namespace, so any of ours is taken.
+#[inline(always)]
+fn reach_unix(job: &mut Job, sock: Address) -> Verdict {
+    let place = Place::on_any_mount(member!(sock + layout!(unix_path), path_dentry));
+    job.about(Action::Connect, Subject::UnixPath)
+        .locate(place, Rights::CONNECT, Kind::Socket)
+        .may(Rights::CONNECT, Kind::Socket)
+}

@@ -1,0 +1,127 @@
+//! The working memory of one hook call, and the frame that every hook runs in.
+
+use aya_ebpf::helpers::generated::{bpf_get_current_cgroup_id, bpf_get_smp_processor_id};
+use hcp_common::{Action, Cursor, Event, NetQuery, Subject, Tables, Verdict, Walk, limits};
+
+use crate::kernel::Address;
+use crate::maps::{JOB_COUNT, JOBS, Kernel, SANDBOXES, literal};
+use crate::path::Search;
+use crate::report;
+
+const EPERM: i32 = 1;
+const EACCES: i32 = 13;
+const EXDEV: i32 = 18;
+
+/// Too large for the stack, and not per-CPU because a hook can be preempted: a call takes a free
+/// one from a pool.
+#[repr(C)]
+pub struct Job {
+    taken: u64,
+    pub index: u32,
+    pub walk: Walk,
+    pub search: Search,
+    pub net: NetQuery,
+    /// The cursors of the two ends of a link or a rename.
+    pub from: Cursor,
+    pub to: Cursor,
+    /// For a hook's own loop.
+    pub cell: [Address; 3],
+    pub event: Event,
+    /// Follows the event. The slack takes the name that crosses the limit.
+    pub text: [u8; limits::PATH_BYTES + 512],
+}
+
+impl Job {
+    /// For the functions that the verifier checks on their own, which can take only numbers.
+    #[inline(always)]
+    pub fn at(index: u32) -> Option<&'static mut Self> {
+        // SAFETY: the caller has taken this job, and does not use it during the call.
+        JOBS.get_ptr_mut(index).map(|job| unsafe { &mut *job })
+    }
+
+    #[inline(always)]
+    fn take() -> Option<&'static mut Self> {
+        // SAFETY: the helper has no preconditions.
+        let first = unsafe { bpf_get_smp_processor_id() } * 2;
+        Self::at(hcp_take_job(first) as u32)
+    }
+
+    /// Sets what a report would say was tried.
+    #[inline(always)]
+    pub fn about(&mut self, action: Action, subject: Subject) -> &mut Self {
+        self.event.action = action;
+        self.event.subject = subject;
+        self
+    }
+}
+
+/// Takes a free job and returns its index, or an index out of range.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn hcp_take_job(first: u32) -> i32 {
+    let mut found = u32::MAX;
+    // Unrolled by the verifier, so kept short: it takes this many preempted hooks to fail.
+    for attempt in 0..32 {
+        let index = (first + attempt * 17) % JOB_COUNT;
+        let Some(job) = Job::at(index) else { break };
+        let mut was: u64 = 1;
+        // SAFETY: an atomic exchange on an aligned word of a map.
+        unsafe {
+            core::arch::asm!(
+                "{was} = xchg_64({job} + 0, {was})",
+                job = in(reg) &raw mut job.taken,
+                was = inout(reg) was,
+            );
+        }
+        if was == 0 {
+            job.index = index;
+            found = index;
+            break;
+        }
+    }
+    found as i32
+}
+
+/// Runs `decide` if the current task is in a sandbox, reports a denial, and gives the hook's result.
+#[inline(always)]
+pub fn confine(decide: impl FnOnce(&mut Job) -> Verdict) -> i32 {
+    // SAFETY: the helper has no preconditions.
+    let cgroup = unsafe { bpf_get_current_cgroup_id() };
+    let Some(sandbox) = SANDBOXES.get_ptr_mut(cgroup) else { return literal::<0>() };
+    let Some(job) = Job::take() else {
+        report::count_lost(sandbox);
+        return literal::<{ -EACCES }>();
+    };
+    // SAFETY: the agent replaces a sandbox whole, and RCU keeps the old one until the hook returns.
+    job.walk.header = unsafe { (*sandbox).header };
+    job.event.cgroup = cgroup;
+    job.event.text_length = 0;
+
+    let verdict = decide(job);
+    job.event.verdict = verdict;
+    // Reading it back keeps the verifier from following each way that it came about.
+    // SAFETY: a plain read.
+    let verdict = unsafe { (&raw const job.event.verdict).read_volatile() };
+    if verdict.is_reported() {
+        report::hcp_report(job.index);
+    }
+    let subject = job.event.subject;
+    // SAFETY: an aligned store, which must stay behind every use of the job.
+    unsafe { core::arch::asm!("*(u64 *)({} + 0) = {}", in(reg) &raw mut job.taken, in(reg) 0u64) };
+
+    if verdict.allows() {
+        literal::<0>()
+    } else if verdict.suggests_copy() {
+        literal::<{ -EXDEV }>()
+    } else if subject == Subject::Process {
+        literal::<{ -EPERM }>()
+    } else {
+        literal::<{ -EACCES }>()
+    }
+}
+
+/// [`Tables::repeat`] over a job.
+#[inline(always)]
+pub fn repeat(times: u32, job: &mut Job, body: impl Fn(&mut Job, u32) -> bool) {
+    Kernel.repeat(times, job, move |_, job, index| body(job, index));
+}

@@ -1,0 +1,76 @@
+//! The maps, and the rule tables over them.
+
+use core::ffi::c_void;
+use core::ptr;
+
+use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
+use aya_ebpf::btf_maps::{Array, HashMap, RingBuf};
+use aya_ebpf::helpers::generated::bpf_loop;
+use aya_ebpf::macros::btf_map;
+use hcp_common::kernel::Sandbox;
+use hcp_common::{Entry, Key, Tables, limits};
+
+use crate::job::Job;
+
+const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
+
+/// By cgroup id. Entries are not preallocated, so none is reused while a hook still holds it.
+#[btf_map]
+pub static SANDBOXES: HashMap<u64, Sandbox, { limits::SANDBOXES }, ON_DEMAND> = HashMap::new();
+
+#[btf_map]
+static RULES: HashMap<Key, Entry, { limits::TABLE_ENTRIES }, ON_DEMAND> = HashMap::new();
+
+#[btf_map]
+pub static EVENTS: RingBuf<u8, { 4 << 20 }> = RingBuf::new();
+
+pub const JOB_COUNT: u32 = 512;
+
+#[btf_map]
+pub static JOBS: Array<Job, { JOB_COUNT as usize }> = Array::new();
+
+#[derive(Clone, Copy)]
+pub struct Kernel;
+
+impl Tables for Kernel {
+    #[inline(always)]
+    fn get(&self, key: &Key) -> Option<&Entry> {
+        // SAFETY: the agent replaces entries and never changes one, and RCU keeps a removed entry
+        // until the hook returns.
+        unsafe { RULES.get(key) }
+    }
+
+    #[inline(always)]
+    fn repeat<S>(self, times: u32, state: &mut S, body: impl Fn(Self, &mut S, u32) -> bool) {
+        extern "C" fn callback<S, F: Fn(Kernel, &mut S, u32) -> bool>(
+            index: u32,
+            context: &mut (&mut S, F),
+        ) -> i64 {
+            // The verifier wants to see a literal 0 or 1.
+            if (context.1)(Kernel, context.0, index) { 0 } else { opaque_one() }
+        }
+        #[inline(always)]
+        fn run<S, F: Fn(Kernel, &mut S, u32) -> bool>(times: u32, mut context: (&mut S, F)) {
+            let callback = callback::<S, F> as *mut c_void;
+            // SAFETY: the callback has the signature that `bpf_loop` calls, and the context outlives
+            // the loop.
+            unsafe { bpf_loop(times, callback, ptr::from_mut(&mut context).cast(), 0) };
+        }
+        run(times, (state, body));
+    }
+}
+
+/// A one that the compiler cannot turn into arithmetic on the condition that chose it.
+#[inline(always)]
+fn opaque_one() -> i64 {
+    literal::<1>().into()
+}
+
+/// A constant that reaches the verifier as one.
+#[inline(always)]
+pub fn literal<const VALUE: i32>() -> i32 {
+    let value: i64;
+    // SAFETY: it only sets a register.
+    unsafe { core::arch::asm!("{} = {}", out(reg) value, const VALUE, options(nostack, nomem)) };
+    value as i32
+}
