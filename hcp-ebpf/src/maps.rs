@@ -42,22 +42,28 @@ impl Tables for Kernel {
 
     #[inline(always)]
     fn repeat<S>(self, times: u32, state: &mut S, body: impl Fn(Self, &mut S, u32) -> bool) {
-        extern "C" fn callback<S, F: Fn(Kernel, &mut S, u32) -> bool>(
-            index: u32,
-            context: &mut (&mut S, F),
-        ) -> i64 {
-            // The verifier wants to see a literal 0 or 1.
-            if (context.1)(Kernel, context.0, index) { 0 } else { opaque_one() }
-        }
-        #[inline(always)]
-        fn run<S, F: Fn(Kernel, &mut S, u32) -> bool>(times: u32, mut context: (&mut S, F)) {
-            let callback = callback::<S, F> as *mut c_void;
-            // SAFETY: the callback has the signature that `bpf_loop` calls, and the context outlives
-            // the loop.
-            unsafe { bpf_loop(times, callback, ptr::from_mut(&mut context).cast(), 0) };
-        }
-        run(times, (state, body));
+        run(times, &mut Loop { body, state });
     }
+}
+
+/// The body comes first: it has no size, and the kernel refuses BTF with such a member at the end.
+#[repr(C)]
+struct Loop<'a, S, F> {
+    body: F,
+    state: &'a mut S,
+}
+
+#[inline(always)]
+fn run<S, F: Fn(Kernel, &mut S, u32) -> bool>(times: u32, context: &mut Loop<S, F>) {
+    extern "C" fn callback<S, F: Fn(Kernel, &mut S, u32) -> bool>(
+        index: u32,
+        context: &mut Loop<S, F>,
+    ) -> i64 {
+        // The verifier wants to see a literal 0 or 1.
+        if (context.body)(Kernel, context.state, index) { 0 } else { opaque_one() }
+    }
+    // SAFETY: the callback has the signature that `bpf_loop` calls, and the context outlives the loop.
+    unsafe { bpf_loop(times, callback::<S, F> as *mut c_void, ptr::from_mut(context).cast(), 0) };
 }
 
 /// A one that the compiler cannot turn into arithmetic on the condition that chose it.

@@ -2,11 +2,11 @@
 
 use std::env;
 use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use nix::unistd::{User, getuid};
+use anyhow::{Context, Result, bail};
+use nix::unistd::{AccessFlags, User, access, getuid};
 
 use crate::problem::Problem;
 
@@ -80,9 +80,14 @@ impl Locations {
     }
 
     /// It does not follow `XDG_STATE_HOME`, which some clients drop: every command of one user must
-    /// find the same agent.
+    /// find the same agent. Service accounts often have no home that they can write.
     pub fn data(&self) -> PathBuf {
-        self.chosen.clone().unwrap_or_else(|| self.home.join(".local/state/hcp"))
+        self.chosen.clone().unwrap_or_else(|| {
+            let usual = self.home.join(".local/state/hcp");
+            let exists = usual.ancestors().find(|above| above.exists());
+            let is_writable = exists.is_some_and(|it| access(it, AccessFlags::W_OK).is_ok());
+            if is_writable { usual } else { homeless_data() }
+        })
     }
 
     /// It is short, because the path of a unix socket in it is limited to 107 bytes.
@@ -115,7 +120,7 @@ impl Locations {
         let in_home = |home: &PathBuf| [home.join(".local/state/hcp"), home.join(".config/hcp")];
         let mut paths = Vec::from(system.map(PathBuf::from));
         paths.extend(homes.iter().flat_map(in_home));
-        paths.extend([self.data(), self.default_config(), self.temporary()]);
+        paths.extend([self.data(), homeless_data(), self.default_config(), self.temporary()]);
         paths.extend([self.user_config(), self.system_config()]);
         paths
     }
@@ -123,8 +128,25 @@ impl Locations {
 
 /// Makes a directory, and those above it, that only its owner can enter.
 pub fn create_private(path: &Path) -> Result<()> {
-    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
-    created.with_context(|| format!("cannot create {}", path.display()))
+    let create = |path: &Path| {
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+        created.with_context(|| format!("cannot create {}", path.display()))
+    };
+    // In /tmp and /var/tmp, another user could have made it first.
+    let name = format!("hcp-{}", getuid());
+    if let Some(shared) = path.ancestors().find(|above| above.ends_with(&name)) {
+        create(shared)?;
+        let found = shared.symlink_metadata()?;
+        if !found.is_dir() || found.uid() != getuid().as_raw() || found.mode() & 0o77 != 0 {
+            let cause = format!("{} is not a directory of this user's alone", shared.display());
+            bail!(Problem::new(cause).help("remove it"));
+        }
+    }
+    create(path)
+}
+
+fn homeless_data() -> PathBuf {
+    format!("/var/tmp/hcp-{}", getuid()).into()
 }
 
 fn absolute_variable(name: &str) -> Option<PathBuf> {

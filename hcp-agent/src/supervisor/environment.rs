@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use crate::host::locations::{Locations, create_private};
 use crate::policy::baseline::{CERTIFICATE_VARIABLES, VARIABLES};
 use crate::policy::right::{Grant, Right};
-use crate::problem::Problem;
 
 const KEPT: [(&str, &str); 3] =
     [("XDG_CACHE_HOME", "cache"), ("XDG_STATE_HOME", "state"), ("XDG_DATA_HOME", "data")];
@@ -43,16 +41,6 @@ impl Private {
     }
 
     pub fn create(&self) -> Result<()> {
-        let shared = self.temporary.parent().unwrap_or(Path::new("/"));
-        create_private(shared)?;
-        let found = shared.symlink_metadata()?;
-        if !found.is_dir()
-            || found.uid() != nix::unistd::getuid().as_raw()
-            || found.mode() & 0o77 != 0
-        {
-            let cause = format!("{} is not a directory of this user's alone", shared.display());
-            bail!(Problem::new(cause).help("remove it"));
-        }
         self.directories().try_for_each(|directory| create_private(&directory))
     }
 }

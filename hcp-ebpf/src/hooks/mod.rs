@@ -1,4 +1,4 @@
-//! One program for each LSM hook, named after it. The agent attaches them by name.
+//! One program for each hook, named after it. The agent attaches them by name.
 
 mod files;
 mod net;
@@ -11,10 +11,25 @@ macro_rules! hook {
         #[unsafe(no_mangle)]
         #[unsafe(link_section = $section)]
         fn $name(arguments: *const u64) -> i32 {
-            // SAFETY: the context is the hook's arguments, and the verifier checks each position.
-            let $argument = |position: usize| unsafe { arguments.add(position).read_volatile() };
+            let $argument = |position| $crate::hooks::argument(arguments, position);
             $crate::job::confine(|$job| $body)
         }
     };
 }
 use hook;
+
+/// The verifier takes only a load at a fixed offset from the context, which the compiler would
+/// sometimes turn into arithmetic on the pointer.
+#[inline(always)]
+fn argument(arguments: *const u64, position: usize) -> u64 {
+    #[inline(always)]
+    fn load<const OFFSET: usize>(arguments: *const u64) -> u64 {
+        let value;
+        // SAFETY: the context is the hook's arguments, and the verifier checks each position.
+        unsafe {
+            core::arch::asm!("{} = *(u64 *)({} + {})", lateout(reg) value, in(reg) arguments, const OFFSET);
+        }
+        value
+    }
+    [load::<0>, load::<8>, load::<16>, load::<24>, load::<32>][position](arguments)
+}
