@@ -1,0 +1,71 @@
+//! Real MCP servers to test against, installed on first use at pinned versions.
+//!
+//! They go under the target directory, because an ordinary user in the guest may be unable to
+//! enter the home directory that holds the cache. Install on the host before booting: in the
+//! guest these functions only find what is there.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::dirs;
+use crate::tool::{self, CommandExt};
+
+const NPM_VERSIONS: &[(&str, &str)] = &[
+    ("@modelcontextprotocol/server-everything", "2026.8.31"),
+    ("@modelcontextprotocol/server-filesystem", "2026.8.31"),
+    ("@modelcontextprotocol/server-memory", "2026.8.31"),
+];
+
+const PIP_VERSIONS: &[(&str, &str)] = &[
+    ("mcp-server-fetch", "2026.10.24"),
+    ("mcp-server-git", "2026.10.19"),
+    ("mcp-server-time", "2026.10.19"),
+];
+
+/// Returns the prefix, which holds `node_modules/PACKAGE` and `node_modules/.bin`.
+pub fn npm(package: &str) -> Result<PathBuf> {
+    install(package, NPM_VERSIONS, |dir, version| {
+        Command::new(tool::find("npm").context("npm is not on PATH: install Node.js")?)
+            .args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix"])
+            .arg(dir)
+            .arg(format!("{package}@{version}"))
+            .read()
+    })
+}
+
+/// Returns a virtual environment, which has the package's programs in `bin`.
+pub fn pip(package: &str) -> Result<PathBuf> {
+    install(package, PIP_VERSIONS, |dir, version| {
+        // The system's interpreter, since one from pyenv or uv lives in the home directory.
+        Command::new("/usr/bin/python3").args(["-m", "venv", "--without-pip"]).arg(dir).read()?;
+        Command::new("python3")
+            .args(["-m", "pip", "--python"])
+            .arg(dir.join("bin/python"))
+            .args(["install", &format!("{package}=={version}")])
+            .read()
+            .context("this needs python3 with pip 22.3 or later")
+    })
+}
+
+fn install(
+    package: &str,
+    versions: &[(&str, &str)],
+    installer: impl FnOnce(&Path, &str) -> Result<String>,
+) -> Result<PathBuf> {
+    let (_, version) = versions
+        .iter()
+        .find(|(name, _)| *name == package)
+        .with_context(|| format!("{package} has no pinned version: add one to {}", file!()))?;
+    let peers = dirs::target().join("peers");
+    let dir = peers.join(format!("{}-{version}", package.replace('@', "").replace('/', "-")));
+    dirs::fill_once(&dir, |dir| {
+        eprintln!("Installing {package} {version}");
+        installer(dir, version)?;
+        Command::new("chmod").arg("a+rx").arg(&peers).run()?;
+        Command::new("chmod").args(["-R", "a+rX"]).arg(dir).run()
+    })
+    .with_context(|| format!("cannot install {package} {version}"))?;
+    Ok(dir)
+}
