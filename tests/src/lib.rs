@@ -1,0 +1,55 @@
+//! The harness of the black-box tests, which know `hcp` only as a program.
+//!
+//! A test is a function of a [`World`]. It runs in a process of its own, in the world's fake home,
+//! and whatever it leaves running is killed.
+//!
+//! ```ignore
+//! use hcp_tests::prelude::*;
+//!
+//! #[apply(test!)]
+//! fn a_file_outside_the_grant_is_unreadable(w: &World) {
+//!     w.under("--read app").refuses(missing(), [read("notes.txt")]).until("--read notes.txt");
+//! }
+//! ```
+//!
+//! | variable | meaning |
+//! |---|---|
+//! | `HCP_TEST_ENFORCER` | `bpf`, the default in a guest, or `landlock`, the default elsewhere |
+//! | `HCP_TEST_USER=ordinary` | root gives up its identity; in a guest, not for tests that need it |
+//! | `HCP_TEST_SEEDS` | the seeds of the differential test: a count, or `FROM..TO` |
+
+pub mod act;
+mod audit;
+mod check;
+pub mod net;
+mod probe;
+pub mod process;
+pub mod request;
+pub mod runner;
+pub mod setting;
+mod tree;
+mod world;
+
+pub use {inventory, libc};
+
+/// All that a module of tests usually needs.
+pub mod prelude {
+    pub use std::fs;
+    pub use std::path::{Path, PathBuf};
+    pub use std::process::{Command, Stdio};
+
+    pub use macro_rules_attribute::apply;
+    pub use nix::errno::Errno;
+    pub use serde_json::{Value, json};
+
+    pub use crate::act::*;
+    pub use crate::audit::Entry;
+    pub use crate::check::{Cause, built_in, cause, denied, missing, never, protected};
+    pub use crate::probe::Probe;
+    pub use crate::process::{Finish, Finished, Process, eventually};
+    pub use crate::request::Arg;
+    pub use crate::runner::{needs, needs_guest_root, needs_root, skip};
+    pub use crate::setting::{self, Enforcer};
+    pub use crate::world::World;
+    pub use crate::{call, file_test, net, test};
+}

@@ -3,6 +3,7 @@
 mod ebpf;
 mod lint;
 mod setup;
+mod test;
 mod vm;
 
 use std::process::{Command, ExitCode};
@@ -28,6 +29,8 @@ enum Chore {
     Lint,
     /// Install what the virtual machines need
     Setup,
+    /// Run the unit tests, and the black-box suite under each enforcer and kernel
+    Test(test::Options),
     /// Run a command as root on a real kernel
     Vm(vm::Options),
 }
@@ -45,6 +48,7 @@ fn run(chore: Chore) -> Result<ExitCode> {
         Chore::Ebpf { check: true } => ebpf::check()?,
         Chore::Lint => lint::run()?,
         Chore::Setup => setup::vm()?,
+        Chore::Test(options) => return test::run(options),
         Chore::Vm(options) => return vm::run(options),
     }
     Ok(ExitCode::SUCCESS)

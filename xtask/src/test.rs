@@ -1,0 +1,278 @@
+//! `cargo xtask test`: every test, in every configuration.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use hcp_vm::{Kernel, Vm, dirs, peers, tool};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{cargo, setup};
+
+/// The black-box suite, and the tests that need a guest's root. Any other is a unit test.
+const SUITE: &str = "suite";
+const ROOT: &str = "root";
+/// The tests of `ROOT` that need a kernel booted with `NO_BPF`.
+const INACTIVE: &str = "inactive::";
+const NO_BPF: &str = "landlock,yama";
+/// The development machine's Landlock is as new as the newest kernel's.
+const OLDER_LANDLOCK: [Kernel; 2] = [Kernel::V6_1, Kernel::V6_12];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only the tests whose names contain this
+    filter: Option<String>,
+    /// Run only in a guest with this kernel: 6.1, 6.12 or 7.3. It repeats, and adds to --native
+    #[arg(long)]
+    kernel: Vec<Kernel>,
+    /// Run only on this machine's own kernel
+    #[arg(long)]
+    native: bool,
+    /// Run the black-box suite only under this enforcer
+    #[arg(long, value_parser = ["bpf", "landlock"])]
+    enforcer: Option<String>,
+    /// Be the command of a guest: run these passes, and print a report for each
+    #[arg(long, hide = true)]
+    passes: Option<String>,
+}
+
+/// One run of one test program.
+#[derive(Clone, Serialize, Deserialize)]
+struct Pass {
+    label: String,
+    program: PathBuf,
+    directory: PathBuf,
+    variables: Vec<(String, String)>,
+    arguments: Vec<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Report {
+    label: String,
+    seconds: u64,
+    passed: Vec<String>,
+    failed: Vec<String>,
+    /// Each with its reason.
+    skipped: Vec<(String, String)>,
+    /// What the failed tests printed.
+    details: String,
+}
+
+pub fn run(options: Options) -> Result<ExitCode> {
+    if let Some(passes) = &options.passes {
+        for pass in serde_json::from_str::<Vec<Pass>>(passes)? {
+            println!("{}", serde_json::to_string(&pass.run()?)?);
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+    let is_whole = !options.native && options.kernel.is_empty();
+    let kernels = if is_whole { Kernel::ALL.into() } else { options.kernel.clone() };
+    install(!kernels.is_empty())?;
+    let plan = Plan { programs: build(options.filter.as_deref())?, enforcer: options.enforcer };
+
+    let mut reports = Vec::new();
+    let mut record = |report: Report| {
+        print!("{report}");
+        reports.push(report);
+    };
+    if is_whole || options.native {
+        for pass in plan.native() {
+            record(pass.run()?);
+        }
+    }
+    for &kernel in &kernels {
+        in_guest(Vm::new(kernel), plan.guest(kernel))?.into_iter().for_each(&mut record);
+    }
+    if let Some(&kernel) = kernels.last() {
+        let vm = Vm::new(kernel).lsm(NO_BPF);
+        in_guest(vm, plan.without_bpf(kernel))?.into_iter().for_each(&mut record);
+    }
+    Ok(conclude(&reports))
+}
+
+fn install(needs_guests: bool) -> Result<()> {
+    setup::programs(&[
+        ("git", "git"),
+        ("go", "golang-go"),
+        ("javac", "default-jdk-headless"),
+        ("node", "nodejs"),
+        ("npm", "npm"),
+        ("/usr/bin/python3", "python3"),
+    ])?;
+    if needs_guests {
+        setup::vm()?;
+    }
+    peers::npm("@modelcontextprotocol/server-filesystem").map(drop)
+}
+
+/// Builds everything, and gives a pass for each test program, labelled with its name.
+fn build(filter: Option<&str>) -> Result<Vec<Pass>> {
+    let built = cargo()
+        .args(["build", "--workspace", "--bins", "--tests"])
+        .args(["--message-format=json-render-diagnostics", "--target-dir"])
+        .arg(dirs::target())
+        .stderr(Stdio::inherit())
+        .output()?;
+    ensure!(built.status.success(), "the tests do not build");
+    let messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<Value>();
+    let tests = messages.flatten().filter(|message| message["profile"]["test"] == true);
+    let passes = tests.filter_map(|message| {
+        Some(Pass {
+            label: message["target"]["name"].as_str()?.into(),
+            program: message["executable"].as_str()?.into(),
+            directory: Path::new(message["manifest_path"].as_str()?).parent()?.into(),
+            variables: Vec::new(),
+            arguments: filter.map(str::to_owned).into_iter().collect(),
+        })
+    });
+    let mut passes: Vec<_> = passes.collect();
+    passes.sort_by(|a, b| a.label.cmp(&b.label));
+    Ok(passes)
+}
+
+struct Plan {
+    programs: Vec<Pass>,
+    enforcer: Option<String>,
+}
+
+impl Plan {
+    fn native(&self) -> Vec<Pass> {
+        let units = self.programs.iter().filter(|pass| ![SUITE, ROOT].contains(&&*pass.label));
+        let units =
+            units.map(|pass| Pass { label: format!("unit, {}", pass.label), ..pass.clone() });
+        let users = if tool::is_root() { &["root", "ordinary"][..] } else { &["ordinary"] };
+        let suites = users.iter().map(|user| {
+            self.pass(SUITE, format!("native, landlock, {user} user"), "landlock", user)
+        });
+        units.map(Some).chain(suites).flatten().filter(Pass::has_tests).collect()
+    }
+
+    fn guest(&self, kernel: Kernel) -> Vec<Pass> {
+        let suite =
+            |enforcer| self.pass(SUITE, format!("{kernel}, {enforcer}"), enforcer, "ordinary");
+        let root = self.pass(ROOT, format!("{kernel}, the agent"), "bpf", "root");
+        let passes = [
+            suite("bpf"),
+            suite("landlock").filter(|_| OLDER_LANDLOCK.contains(&kernel)),
+            root.map(|pass| pass.with(&["--skip", INACTIVE])),
+        ];
+        passes.into_iter().flatten().filter(Pass::has_tests).collect()
+    }
+
+    fn without_bpf(&self, kernel: Kernel) -> Vec<Pass> {
+        let pass = self.pass(ROOT, format!("{kernel}, booted without bpf"), "bpf", "root");
+        let narrowed = pass.map(|pass| {
+            let names = pass.list().into_iter().filter(|name| name.starts_with(INACTIVE));
+            Pass { arguments: names.collect(), ..pass }
+        });
+        narrowed.into_iter().filter(|pass| !pass.arguments.is_empty()).collect()
+    }
+
+    fn pass(&self, program: &str, label: String, enforcer: &str, user: &str) -> Option<Pass> {
+        let pass = self.programs.iter().find(|pass| pass.label == program)?.clone();
+        let own = [("HCP_TEST_ENFORCER", enforcer), ("HCP_TEST_USER", user)];
+        let own = own.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let inherited = std::env::vars().filter(|(name, _)| name.starts_with("HCP_TEST_"));
+        let is_chosen = self.enforcer.as_ref().is_none_or(|chosen| chosen == enforcer);
+        is_chosen.then(|| Pass { label, variables: inherited.chain(own).collect(), ..pass })
+    }
+}
+
+impl Pass {
+    fn with(mut self, arguments: &[&str]) -> Self {
+        self.arguments.extend(arguments.iter().map(|&word| word.to_owned()));
+        self
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(&self.arguments).envs(self.variables.clone()).current_dir(&self.directory);
+        command
+    }
+
+    fn list(&self) -> Vec<String> {
+        let listed = self.command().arg("--list").output().map(|it| it.stdout).unwrap_or_default();
+        let listed = String::from_utf8_lossy(&listed);
+        listed.lines().filter_map(|line| line.strip_suffix(": test")).map(str::to_owned).collect()
+    }
+
+    /// A program that cannot even list its tests is run, so that it fails.
+    fn has_tests(&self) -> bool {
+        let listed = self.command().arg("--list").output();
+        !listed.is_ok_and(|it| it.status.success()) || !self.list().is_empty()
+    }
+
+    fn run(&self) -> Result<Report> {
+        let began = Instant::now();
+        let output = self.command().arg("--color=never").output();
+        let output = output.with_context(|| format!("cannot run {}", self.program.display()))?;
+        let [said, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+        let (results, details) = said.split_once("\nfailures:\n").unwrap_or((&said, ""));
+        let mut report = Report {
+            label: self.label.clone(),
+            seconds: began.elapsed().as_secs(),
+            details: details.rsplit_once("\nfailures:\n").unwrap_or_default().0.into(),
+            ..Report::default()
+        };
+        let lines = results.lines().filter_map(|line| line.strip_prefix("test "));
+        for (name, result) in lines.filter_map(|line| line.split_once(" ... ")) {
+            let name = name.trim().to_owned();
+            match result.strip_prefix("ignored") {
+                Some(reason) => report.skipped.push((name, reason.trim().into())),
+                None if result == "ok" => report.passed.push(name),
+                None => report.failed.push(name),
+            }
+        }
+        if !output.status.success() && report.failed.is_empty() {
+            report.failed.push(format!("the test program itself ({})", output.status));
+            report.details = errors.into();
+        }
+        Ok(report)
+    }
+}
+
+fn in_guest(vm: Vm, passes: Vec<Pass>) -> Result<Vec<Report>> {
+    if passes.is_empty() {
+        return Ok(Vec::new());
+    }
+    let built = dirs::target().join("debug");
+    let (xtask, list) = (built.join("xtask"), serde_json::to_string(&passes)?);
+    let command = [xtask.as_os_str(), "test".as_ref(), "--passes".as_ref(), list.as_ref()];
+    let output = vm.hcp(built.join("hcp")).output(command)?;
+    ensure!(output.status.success(), "in the guest: {}", String::from_utf8_lossy(&output.stderr));
+    let reports = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
+    Ok(reports.collect::<Result<_, _>>()?)
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { label, seconds, passed, failed, skipped, details } = self;
+        let (passed, failed, skipped) = (passed.len(), failed.len(), skipped.len());
+        write!(f, "{details}")?;
+        writeln!(f, "{label:32}{passed:4} ok {failed:3} failed {skipped:3} skipped {seconds:4} s")
+    }
+}
+
+fn conclude(reports: &[Report]) -> ExitCode {
+    let ran: BTreeSet<_> =
+        reports.iter().flat_map(|it| it.passed.iter().chain(&it.failed)).collect();
+    let skipped: Vec<_> = reports.iter().flat_map(|report| &report.skipped).collect();
+    let never: BTreeSet<_> = skipped.iter().filter(|(name, _)| !ran.contains(name)).collect();
+    for (name, reason) in &never {
+        println!("skipped in every configuration: {name} {reason}");
+    }
+    if never.is_empty() && !skipped.is_empty() {
+        println!("each test that was skipped in one configuration ran in another");
+    }
+    for Report { label, failed, .. } in reports {
+        failed.iter().for_each(|name| println!("FAILED ({label}): {name}"));
+    }
+    let passed: usize = reports.iter().map(|report| report.passed.len()).sum();
+    let failed: usize = reports.iter().map(|report| report.failed.len()).sum();
+    println!("{passed} passed, {failed} failed, {} skipped", skipped.len());
+    ExitCode::from(u8::from(failed != 0 || passed == 0))
+}
