@@ -1,7 +1,8 @@
 //! Builds a copy of the sources, laid out so that the object is the same in every checkout.
 //!
-//! Cargo hashes the absolute path of any dependency outside the workspace into its symbols. Here
-//! hcp-ebpf is the workspace's root, with hcp-common and the standard library beneath it.
+//! Cargo hashes a crate's absolute path into its symbols, unless the crate is inside the workspace
+//! or, for the standard library, inside the sysroot. So the stage is both: hcp-ebpf is at its root,
+//! with hcp-common and the standard library beneath.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -45,7 +46,8 @@ impl Stage {
         let lock = dirs::lock(&dir)?;
         toolchain::install_linker()?;
         copy_sources(sources, &dir)?;
-        link_library(&toolchain::library_source()?, &dir.join(LIBRARY))?;
+        link(&toolchain::library_source()?, &dir.join(LIBRARY))?;
+        link(&toolchain::sysroot()?.join("lib"), &dir.join("lib"))?;
 
         cargo().args(["fetch", "--quiet", "--locked"]).current_dir(&dir).run()?;
         let mut aliases = vec![(dir.clone(), "")];
@@ -73,14 +75,19 @@ impl Stage {
     }
 
     fn cargo(&self, subcommand: &str) -> Command {
-        let remap =
-            |(dir, alias): &(PathBuf, _)| format!("--remap-path-prefix={}={alias}", dir.display());
-        let flags: Vec<_> =
-            RUSTFLAGS.map(String::from).into_iter().chain(self.aliases.iter().map(remap)).collect();
+        let sysroot = format!("--sysroot={}", self.dir.display());
+        let mut flags = Vec::from(RUSTFLAGS.map(String::from));
+        flags.push(sysroot.clone());
+        for (dir, alias) in &self.aliases {
+            flags.push(format!("--remap-path-prefix={}={alias}", dir.display()));
+        }
         let mut command = cargo();
         command
             .args([subcommand, "--release", "--locked", "--bin", "hcp-ebpf", "--target", TARGET])
             .args(["-Zbuild-std=core", "--target-dir", "target"])
+            // The standard library has a build script, whose hash counts too.
+            .args(["-Zhost-config", "-Ztarget-applies-to-host", "--config"])
+            .arg(format!("host.rustflags=[{sysroot:?}]"))
             .current_dir(&self.dir)
             .env("RUSTC_BOOTSTRAP", "1")
             .env("CARGO_INCREMENTAL", "0")
@@ -124,11 +131,11 @@ fn relocated(manifest: &str) -> String {
     format!("{before}\n[workspace]\nexclude = [\"{OUTER}\", \"{LIBRARY}\"]\n{after}")
 }
 
-fn link_library(library: &Path, link: &Path) -> Result<()> {
+fn link(original: &Path, link: &Path) -> Result<()> {
     match fs::read_link(link) {
-        Ok(present) if present == library => return Ok(()),
+        Ok(present) if present == original => return Ok(()),
         Ok(_) => fs::remove_file(link)?,
         Err(_) => {}
     }
-    symlink(library, link).with_context(|| format!("cannot create {}", link.display()))
+    symlink(original, link).with_context(|| format!("cannot create {}", link.display()))
 }

@@ -1,6 +1,6 @@
 //! Finds or installs what building for the BPF target needs beyond stable Rust.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
@@ -32,10 +32,13 @@ pub fn install_linker() -> Result<()> {
         .run()
 }
 
+pub fn sysroot() -> Result<PathBuf> {
+    Ok(rustc(&["--print", "sysroot"])?.trim().into())
+}
+
 /// The source of the standard library, at the compiler's version.
 pub fn library_source() -> Result<PathBuf> {
-    let sysroot = rustc(&["--print", "sysroot"])?;
-    let from_rustup = Path::new(sysroot.trim()).join(LIBRARY_IN_SYSROOT);
+    let from_rustup = sysroot()?.join(LIBRARY_IN_SYSROOT);
     if from_rustup.exists() {
         return Ok(from_rustup);
     }
