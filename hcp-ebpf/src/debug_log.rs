@@ -4,14 +4,15 @@
 //! libbpf refuses the whole object.
 
 use aya_ebpf::Global;
-use aya_ebpf::btf_maps::RingBuf;
 use aya_ebpf::macros::btf_map;
 pub use aya_log_common::{
     Argument, DefaultFormatter, DisplayHint, Field, Header, Level, LogValueLength,
 };
 
+use crate::maps::Ring;
+
 #[btf_map]
-pub static AYA_LOGS: RingBuf<u8, { 1 << 17 }> = RingBuf::new();
+pub static AYA_LOGS: Ring<{ 1 << 17 }> = Ring::new();
 
 #[unsafe(no_mangle)]
 static AYA_LOG_LEVEL: Global<u8> = Global::new(0);

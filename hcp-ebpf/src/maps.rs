@@ -21,8 +21,11 @@ pub static SANDBOXES: HashMap<u64, Sandbox, { limits::SANDBOXES }, ON_DEMAND> = 
 #[btf_map]
 static RULES: HashMap<Key, Entry, { limits::TABLE_ENTRIES }, ON_DEMAND> = HashMap::new();
 
+/// A ring buffer's values have no size, and libbpf refuses a type that says otherwise.
+pub type Ring<const BYTES: usize> = RingBuf<[u8; 0], BYTES>;
+
 #[btf_map]
-pub static EVENTS: RingBuf<u8, { 4 << 20 }> = RingBuf::new();
+pub static EVENTS: Ring<{ 4 << 20 }> = Ring::new();
 
 pub const JOB_COUNT: u32 = 512;
 
