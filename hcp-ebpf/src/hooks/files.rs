@@ -9,14 +9,18 @@ use crate::kernel::{self, Address, Place, kind_of, layout, member};
 const PROC_MAGIC: u64 = 0x9fa0;
 const DEVPTS_MAGIC: u64 = 0x1cd1;
 const PTMX_DEVICE: u32 = 5 << 20 | 2;
+const FMODE_EXEC: u32 = 1 << 5;
 const RENAME_EXCHANGE: u64 = 2;
 const ATTR_SIZE: u32 = 1 << 3;
 const ATTR_TIMES: u32 = 1 << 4 | 1 << 5;
 
 hook!("lsm/file_open" fn file_open(job, argument) {
     let file = argument(0);
-    let needs = Rights::to_open(member!(file, file_flags: u32));
-    access(job, Action::of_open(needs), Place::of_file(file), needs)
+    let flags = member!(file, file_flags: u32);
+    let needs = Rights::to_open(flags);
+    // An exec starts by opening the program. The loader is opened so too, and need only be readable.
+    let action = if flags & FMODE_EXEC == 0 { Action::of_open(needs) } else { Action::Exec };
+    access(job, action, Place::of_file(file), needs)
 });
 
 hook!(
