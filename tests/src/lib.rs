@@ -21,6 +21,7 @@
 pub mod act;
 mod audit;
 mod check;
+mod client;
 pub mod net;
 mod probe;
 pub mod process;
@@ -45,9 +46,10 @@ pub mod prelude {
     pub use crate::act::*;
     pub use crate::audit::Entry;
     pub use crate::check::{Cause, built_in, cause, denied, missing, never, protected};
+    pub use crate::client::Client;
     pub use crate::probe::Probe;
     pub use crate::process::{Finish, Finished, Process, eventually};
-    pub use crate::request::Arg;
+    pub use crate::request::{Arg, Request};
     pub use crate::runner::{needs, needs_guest_root, needs_root, skip};
     pub use crate::setting::{self, Enforcer};
     pub use crate::world::World;

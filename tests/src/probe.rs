@@ -69,6 +69,11 @@ impl Probe {
         self
     }
 
+    /// Leaves a process behind, which has no parent and heeds no signal.
+    pub fn daemonize(&mut self) -> Process {
+        Process::of(self.outcome(&Request::Daemonize).unwrap().parse::<i32>().unwrap())
+    }
+
     /// The process that was started, which is the supervisor if the fixture is confined.
     pub fn supervisor(&self) -> Process {
         Process::of(self.child.id())

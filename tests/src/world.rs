@@ -1,6 +1,6 @@
 //! A test's own home, with fake secrets, and the commands that run in it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::audit::Entry;
 use crate::check::Check;
 use crate::probe::Probe;
-use crate::process::Finish;
+use crate::process::{Finish, Process};
 use crate::setting::{self, in_guest};
 use crate::tree::{self, Node, Snapshot};
 
@@ -37,13 +37,15 @@ pub struct World {
     /// The `--name` of its sandboxes, which no other world has.
     pub name: String,
     made: RefCell<Vec<(PathBuf, Node)>>,
+    has_own_agent: Cell<bool>,
 }
 
 impl World {
     pub(crate) fn enter() -> Self {
         let root = env::current_dir().unwrap();
         let name = root.file_name().unwrap().to_str().unwrap().to_owned();
-        let world = Self { home: root.join("home"), root, name, made: RefCell::default() };
+        let (made, has_own_agent) = (RefCell::default(), Cell::new(!in_guest()));
+        let world = Self { home: root.join("home"), root, name, made, has_own_agent };
         world.files(FILES);
         env::set_current_dir(&world.home).unwrap();
         world
@@ -105,25 +107,29 @@ impl World {
         text.replacen('~', self.home.to_str().unwrap(), 1)
     }
 
-    /// The private agent's directory. In a guest the system agent serves, unless a test sets this.
-    pub fn hcp_home(&self) -> PathBuf {
-        self.root.join("hcp")
+    /// Sets `HCP_HOME` from now on. Outside a guest it is always set.
+    pub fn use_own_agent(&self) {
+        self.has_own_agent.set(true);
+    }
+
+    fn hcp_home(&self) -> Option<PathBuf> {
+        self.has_own_agent.get().then(|| self.root.join("hcp"))
     }
 
     /// The user's `hcp.toml`.
     pub fn config(&self) -> PathBuf {
-        if in_guest() { self.home.join(".config/hcp") } else { self.hcp_home() }.join("hcp.toml")
+        self.hcp_home().unwrap_or(self.home.join(".config/hcp")).join("hcp.toml")
     }
 
     pub fn agent_socket(&self) -> PathBuf {
-        if in_guest() { "/run/hcp".into() } else { self.hcp_home() }.join("agent.sock")
+        self.hcp_home().unwrap_or("/run/hcp".into()).join("agent.sock")
     }
 
     /// Any program, unconfined, with none of the caller's variables but its `PATH`.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().env("HOME", &self.home).env("PATH", setting::search_path());
-        command.envs((!in_guest()).then(|| ("HCP_HOME", self.hcp_home())));
+        command.envs(self.hcp_home().map(|path| ("HCP_HOME", path)));
         command
     }
 
@@ -169,5 +175,18 @@ impl World {
     #[track_caller]
     pub fn status(&self) -> Value {
         self.hcp("status --json").finish().exits(0).json()
+    }
+
+    /// This world's sandboxes, as `hcp status` lists them.
+    #[track_caller]
+    pub fn running(&self) -> Vec<Value> {
+        let mut all = self.status()["sandboxes"].as_array().unwrap().clone();
+        all.retain(|sandbox| sandbox["server"] == *self.name);
+        all
+    }
+
+    #[track_caller]
+    pub fn agent(&self) -> Process {
+        Process::of(self.status()["agent"]["pid"].as_i64().unwrap())
     }
 }

@@ -1,10 +1,27 @@
 //! What `hcp` promises, under either enforcer. It is one program, so that it is linked once.
 
+mod agent;
+mod bad_input;
 mod built_in;
+mod clean_up;
+mod commands;
+mod config;
 mod deny;
+mod differential;
+mod environment;
+mod exec;
 mod files;
+mod manifests;
+mod mounts;
 mod names;
+mod network;
 mod opens;
+mod processes;
+mod programs;
+mod races;
+mod runtimes;
+mod seccomp;
+mod servers;
 
 fn main() -> std::process::ExitCode {
     hcp_tests::runner::main()

@@ -126,7 +126,6 @@ fn an_open_keeps_the_flags_that_it_was_given(w: &World) {
 
 #[apply(test!)]
 fn an_open_that_blocks_stalls_only_its_thread(w: &World) {
-    use hcp_tests::request::Request;
     let mut probe = w.confined("--write app");
     let pipes: Vec<_> = (0..8).map(|index| format!("app/pipe{index}")).collect();
     for pipe in &pipes {
