@@ -12,6 +12,7 @@ const SHELL_SCRIPTS: [&str; 2] = [".ci/run", "vm-tests/src/init.sh"];
 
 pub fn run() -> Result<()> {
     setup::programs(&[("shellcheck", "shellcheck")])?;
+    setup::packages(crate::test::LIBBPF_NEEDS)?;
     cargo().args(["fmt", "--all", "--check"]).run()?;
     Command::new("shellcheck").args(SHELL_SCRIPTS).current_dir(dirs::checkout()).run()?;
     cargo().args(["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]).run()?;

@@ -22,6 +22,9 @@ const NO_BPF: &str = "landlock,yama";
 /// The development machine's Landlock is as new as the newest kernel's.
 const OLDER_LANDLOCK: [Kernel; 2] = [Kernel::V6_1, Kernel::V6_12];
 
+/// What building `ROOT` needs.
+pub const LIBBPF_NEEDS: &[&str] = &["libelf-dev", "make", "pkg-config", "zlib1g-dev"];
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Run only the tests whose names contain this
@@ -103,6 +106,7 @@ fn install(needs_guests: bool) -> Result<()> {
         ("npm", "npm"),
         ("/usr/bin/python3", "python3"),
     ])?;
+    setup::packages(LIBBPF_NEEDS)?;
     if needs_guests {
         setup::vm()?;
     }
@@ -154,7 +158,7 @@ impl Plan {
     fn guest(&self, kernel: Kernel) -> Vec<Pass> {
         let suite =
             |enforcer| self.pass(SUITE, format!("{kernel}, {enforcer}"), enforcer, "ordinary");
-        let root = self.pass(ROOT, format!("{kernel}, the agent"), "bpf", "root");
+        let root = self.pass(ROOT, format!("{kernel}, the agent"), "bpf", "ordinary");
         let passes = [
             suite("bpf"),
             suite("landlock").filter(|_| OLDER_LANDLOCK.contains(&kernel)),
@@ -164,12 +168,9 @@ impl Plan {
     }
 
     fn without_bpf(&self, kernel: Kernel) -> Vec<Pass> {
-        let pass = self.pass(ROOT, format!("{kernel}, booted without bpf"), "bpf", "root");
-        let narrowed = pass.map(|pass| {
-            let names = pass.list().into_iter().filter(|name| name.starts_with(INACTIVE));
-            Pass { arguments: names.collect(), ..pass }
-        });
-        narrowed.into_iter().filter(|pass| !pass.arguments.is_empty()).collect()
+        let pass = self.pass(ROOT, format!("{kernel}, booted without bpf"), "bpf", "ordinary");
+        let pass = pass.filter(|pass| pass.list().iter().any(|name| name.starts_with(INACTIVE)));
+        pass.map(|pass| Pass { arguments: vec![INACTIVE.into()], ..pass }).into_iter().collect()
     }
 
     fn pass(&self, program: &str, label: String, enforcer: &str, user: &str) -> Option<Pass> {
