@@ -1,6 +1,6 @@
 //! hcp, a Linux sandbox for MCP servers.
 //!
-//! Imports point one way: `cli` → `agent`, `supervisor` → `wire` → `policy` → `hcp-common`.
+//! Imports point one way: `cli` → `agent`, `supervisor` → `wire` → `engine` → `policy` → `hcp-common`.
 //! `agent` and `supervisor` never import each other.
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
@@ -8,6 +8,7 @@ compile_error!("hcp runs on Linux on x86-64");
 
 pub mod agent;
 pub mod cli;
+pub mod engine;
 pub mod host;
 pub mod policy;
 pub mod problem;

@@ -46,11 +46,29 @@ pub fn shell_word(text: &str) -> Option<Cow<'_, str>> {
     text.chars().all(is_visible).then(|| shlex::try_quote(text).ok()).flatten()
 }
 
+pub fn hex(bytes: &[u8]) -> String {
+    let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
+    bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
+}
+
+/// The SHA-256 of some bytes, in hexadecimal.
+pub fn digest(bytes: impl AsRef<[u8]>) -> String {
+    hex(&<sha2::Sha256 as sha2::Digest>::digest(bytes))
+}
+
 /// The candidate that `typed` is most likely a slip for.
 pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let scored = candidates.into_iter().map(|word| (strsim::osa_distance(typed, word), word));
     let (distance, word) = scored.min_by_key(|(distance, _)| *distance)?;
     (distance <= 1.max(word.len() / 3).min(4)).then_some(word)
+}
+
+/// The name that serde gives a variant, which is the one that users see.
+pub fn name_of(variant: impl serde::Serialize) -> String {
+    match serde_json::to_value(variant) {
+        Ok(serde_json::Value::String(name)) => name,
+        _ => String::new(),
+    }
 }
 
 #[cfg(test)]

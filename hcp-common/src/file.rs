@@ -2,7 +2,10 @@
 
 use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable};
 
-use crate::{Denial, DenyClass, Entry, Marks, Reason, Rights, RuleId, Verdict, node};
+use crate::{
+    Denial, DenyClass, Entry, Labels, Marks, Modes, PRIVATE, Reach, Reason, Rights, RuleId,
+    Verdict, node,
+};
 
 const SEALED: usize = DenyClass::Sealed as usize;
 const USER: usize = DenyClass::User as usize;
@@ -32,42 +35,52 @@ impl Kind {
 
 /// All that the rules say about one path.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
+#[repr(C, align(8))]
 pub struct Cursor {
-    pub(crate) allow_node: u32,
+    /// The nodes reached among the allows, and among the leases.
+    pub(crate) allow_nodes: [u32; 2],
     pub(crate) deny_node: u32,
     pub(crate) pair_node: u32,
+    labels: Labels,
+    labels_beneath: Labels,
     denials: [Denial; 3],
     /// The nearest allows, by [`Rights::lane`].
     rules: [RuleId; Rights::LANES],
     /// A [`Reason`] for which nothing is allowed, or zero.
     spoiled: u16,
-    pub(crate) tree: Rights,
-    pub(crate) own: Rights,
+    baseline: Reach,
+    granted: Reach,
+    leased: Reach,
+    modes: Modes,
     marks: Marks,
     pub(crate) parent_marks: Marks,
+    padding: [u8; 3],
 }
 
 impl Cursor {
-    pub(crate) const ABOVE_ROOT: Self = Self {
-        allow_node: node::ALLOWS,
-        deny_node: node::DENIES,
-        pair_node: node::NONE,
-        denials: [Denial { rule: 0, shelters: 0, rights: Rights::NONE, file_rights: Rights::NONE };
-            3],
-        rules: [0; Rights::LANES],
-        spoiled: 0,
-        tree: Rights::NONE,
-        own: Rights::NONE,
-        marks: Marks::NONE,
-        parent_marks: Marks::NONE,
-    };
+    #[inline(always)]
+    pub(crate) fn above_root(modes: Modes) -> Self {
+        let (leases, leased) = match modes.intersects(Modes::LEASES_FILES) {
+            true => (node::ALLOWS, Rights::EXEC.with(Rights::CONNECT)),
+            false => (node::NONE, Rights::ALL),
+        };
+        Self {
+            allow_nodes: [node::ALLOWS, leases],
+            deny_node: node::DENIES,
+            leased: Reach { tree: leased, own: Rights::NONE },
+            modes,
+            ..Self::zeroed()
+        }
+    }
 
     /// Forgets what held for the directory alone.
     #[inline(always)]
     pub(crate) fn descend(&mut self) {
-        self.allow_node = node::NONE;
-        self.own = Rights::NONE;
+        self.allow_nodes = [node::NONE; 2];
+        self.labels_beneath = 0;
+        for reach in [&mut self.baseline, &mut self.granted, &mut self.leased] {
+            reach.own = Rights::NONE;
+        }
         self.parent_marks = self.marks;
         self.marks = self.marks.within(Marks::PRIVATE.with(Marks::QUIET));
         for denial in &mut self.denials {
@@ -76,9 +89,12 @@ impl Cursor {
         }
     }
 
+    /// Takes in what a pattern that matches this path says.
     #[inline(always)]
     pub(crate) fn deny(&mut self, entry: &Entry) {
         self.marks = self.marks.with(entry.marks);
+        self.labels |= entry.labels;
+        self.labels_beneath |= entry.labels_beneath;
         self.denials[SEALED].add(&entry.denials[SEALED]);
         self.denials[USER].add(&entry.denials[USER]);
         if !self.marks.intersects(Marks::PRIVATE) {
@@ -86,11 +102,25 @@ impl Cursor {
         }
     }
 
+    /// A scratch name in a writable tree may be removed, even with `no-delete`.
+    #[inline(always)]
+    pub(crate) fn is_scratch(&mut self) {
+        if self.granted.tree.intersects(Rights::WRITE) {
+            self.granted.own = self.granted.own.with(Rights::REMOVE);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn lease(&mut self, entry: &Entry) {
+        self.leased = self.leased.with(entry.granted);
+    }
+
     /// Takes in an allow for this path itself, or else for a sibling that it belongs to.
     #[inline(always)]
     pub(crate) fn allow(&mut self, entry: &Entry, is_own_node: bool) {
-        self.tree = self.tree.with(entry.tree);
-        self.own = self.own.with(entry.own);
+        self.baseline = self.baseline.with(entry.baseline);
+        self.granted = self.granted.with(entry.granted);
+        self.leased = self.leased.with(entry.standing);
         if is_own_node {
             self.marks = self.marks.with(entry.marks);
         }
@@ -118,7 +148,7 @@ impl Cursor {
     /// processes, or the other side of a terminal that it made. The user's denies still hold.
     #[inline(always)]
     pub fn adopt(&mut self, rights: Rights) {
-        self.own = self.own.with(rights);
+        self.baseline.own = self.baseline.own.with(rights);
         self.denials[BUILT_IN].rights = Rights::NONE;
     }
 
@@ -135,19 +165,52 @@ impl Cursor {
             let reason = bytemuck::checked::try_cast(self.spoiled).unwrap_or(Reason::Undecided);
             return Verdict::of(reason);
         }
-        let granted = self.tree.with(self.own);
-        if self.marks.intersects(Marks::QUIET) && !granted.contains(needs) {
+        let usable = self.usable(self.baseline.here(), self.granted.here(), self.leased.here());
+        if self.marks.intersects(Marks::QUIET) && !usable.contains(needs) {
             return Verdict::of(Reason::HarmlessProbe);
         }
         self.denial(needs, kind).and(|| {
-            if granted.contains(needs) {
-                Verdict { reason: Reason::GrantMatched, rule: self.rules[needs.lane()] }
+            let granted = self.baseline.here().with(self.granted.here());
+            let reason = if usable.contains(needs) {
+                Reason::GrantMatched
+            } else if granted.contains(needs) && self.modes.intersects(Modes::EXPIRED) {
+                Reason::GrantExpired
+            } else if granted.contains(needs) {
+                Reason::NotLeased
             } else if needs == Rights::REMOVE && granted.intersects(Rights::CREATE) {
-                Verdict { reason: Reason::NoDelete, rule: self.rules[needs.lane()] }
+                Reason::NoDelete
             } else {
-                Verdict::of(Reason::MissingGrant)
-            }
+                return Verdict::of(Reason::MissingGrant);
+            };
+            Verdict { reason, rule: self.rules[needs.lane()] }
         })
+    }
+
+    /// The baseline, and as much of the grant as is leased and has not expired.
+    #[inline(always)]
+    fn usable(&self, baseline: Rights, granted: Rights, leased: Rights) -> Rights {
+        // The kernel reads a program to run it, and programs are not leased.
+        let program = if granted.intersects(Rights::EXEC) { Rights::READ } else { Rights::NONE };
+        match self.modes.intersects(Modes::EXPIRED) {
+            true => baseline,
+            false => baseline.with(granted.within(leased.with(program))),
+        }
+    }
+
+    /// The labels that a sandbox takes on when it is allowed to open this with `needs`.
+    #[inline(always)]
+    pub fn labels(&self, needs: Rights) -> Labels {
+        let is_users = !self.baseline.here().intersects(Rights::READ)
+            && !self.granted.own.intersects(Rights::EXEC);
+        match needs.intersects(Rights::READ) {
+            true => self.labels | if is_users { PRIVATE } else { 0 },
+            false => 0,
+        }
+    }
+
+    /// Whether the user granted these rights here, as opposed to the baseline.
+    pub fn is_granted(&self, needs: Rights) -> bool {
+        self.granted.here().contains(needs)
     }
 
     /// May something new and empty be made here?
@@ -182,10 +245,11 @@ impl Cursor {
         // Built-in denies do not apply in a private directory, so a tree that crosses its edge
         // could take a denied name in, or bring one out.
         let crosses = Marks(self.marks.0 ^ to.marks.0).intersects(Marks::PRIVATE);
+        let sheds_label = (self.labels | self.labels_beneath) & !to.labels != 0;
         self.may(if moves { Rights::REMOVE } else { Rights::NONE }, kind)
             .and(|| self.denial(gained, kind))
             .and(|| if is_directory { self.shelter() } else { Verdict::ALLOW })
-            .and(|| match gained.is_empty() && !(is_directory && crosses) {
+            .and(|| match gained.is_empty() && !sheds_label && !(is_directory && crosses) {
                 true => Verdict::ALLOW,
                 false => Verdict::of(Reason::WouldGainRight),
             })
@@ -194,14 +258,15 @@ impl Cursor {
     /// The rights that hold for a file here, or for whatever is in a directory here.
     #[inline(always)]
     fn reach(&self, kind: Kind) -> Rights {
-        let granted = if kind == Kind::Directory { self.tree } else { self.tree.with(self.own) };
+        let of = |reach: Reach| if kind == Kind::Directory { reach.tree } else { reach.here() };
+        let granted = self.usable(of(self.baseline), of(self.granted), of(self.leased));
         self.denials.iter().fold(granted, |left, denial| left.without(denial.on(kind)))
     }
 
     /// May the names beneath this one, and this one too if `itself`, be made to lead elsewhere?
     #[inline(always)]
     fn may_redirect(&self, itself: bool) -> Verdict {
-        let granted = self.marks.intersects(Marks::INTERIOR) || itself && self.allow_node != 0;
+        let granted = self.marks.intersects(Marks::INTERIOR) || itself && self.allow_nodes[0] != 0;
         self.shelter().and(|| match granted {
             true => Verdict::of(Reason::WouldRedirectGrant),
             false => Verdict::ALLOW,

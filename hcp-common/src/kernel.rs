@@ -2,15 +2,52 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::Header;
+use crate::{Endpoint, Header};
 
 /// A sandbox, as stored under the id of its cgroup.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Sandbox {
     pub header: Header,
+    pub doors: Doors,
+}
+
+/// The loopback ports of a supervisor's relay and DNS stub, for IPv4 and IPv6. Zero is none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[repr(C)]
+pub struct Doors {
+    pub stream: [u16; 2],
+    pub datagram: [u16; 2],
+}
+
+impl Doors {
+    /// Where something for `to` goes when its route is the supervisor.
+    #[inline(always)]
+    pub const fn replace(self, to: Endpoint, is_stream: bool) -> Endpoint {
+        let [v4, v6] = if is_stream { self.stream } else { self.datagram };
+        if to.is_v4() { Endpoint::v4(0x7f00_0001, v4) } else { Endpoint::v6(0, 1, v6) }
+    }
+}
+
+/// What the hooks learn about a sandbox. It is apart from [`Sandbox`], which is replaced whole when
+/// the policy changes, so that nothing is lost then.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tally {
     /// Denials that did not fit in the ring buffer.
     pub lost: u64,
+    /// The labels of all that it has opened.
+    pub labels: u64,
+}
+
+/// A connection to a relay, by which the relay learns where it was meant to go.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Caller {
+    pub cgroup: u64,
+    /// The connecting socket's own address.
+    pub source: Endpoint,
 }
 
 macro_rules! offsets {
@@ -81,6 +118,7 @@ offsets! {
     sock_address6: "sock"."__sk_common.skc_v6_rcv_saddr",
     sock_family: "sock"."__sk_common.skc_family",
     sock_port: "sock"."__sk_common.skc_num",
+    socket_kind: "socket"."type",
     socket_sock: "socket"."sk",
     task_cgroups: "task_struct"."cgroups",
     task_cred: "task_struct"."cred",

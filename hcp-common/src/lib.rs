@@ -19,9 +19,12 @@ mod walk;
 
 pub use event::{Event, Subject};
 pub use file::{Cursor, Kind, filesystem_verdict};
-pub use net::{Endpoint, NetQuery, socket_verdict};
+pub use net::{Endpoint, NetQuery, Route, Transport, socket_verdict};
 pub use process::{Relation, process_verdict};
 pub use rights::{Action, Permits, Rights};
-pub use table::{CHUNK, Denial, DenyClass, Entry, Header, Key, Marks, RuleId, Tables, node};
+pub use table::{
+    BootTime, CHUNK, Denial, DenyClass, Entry, Header, Key, Labels, Marks, Modes, PRIVATE, Reach,
+    RuleId, Tables, node,
+};
 pub use verdict::{Reason, Verdict};
 pub use walk::{Mark, Walk};

@@ -28,3 +28,15 @@ pub const WIRE_BYTES: usize = 16 << 20;
 pub const FILE_BYTES: u64 = 16 << 20;
 /// Bytes in one MCP message.
 pub const MESSAGE_BYTES: u64 = 256 << 20;
+/// Levels of nesting in one MCP message.
+pub const MESSAGE_DEPTH: usize = 512;
+/// Calls in flight to one server.
+pub const CALLS: usize = 4096;
+/// Seconds that a lease lasts without progress, and that a handle lasts.
+pub const LEASE_SECONDS: u64 = 3600;
+/// Bytes that one user's handles hold.
+pub const HANDLE_BYTES: usize = 2 << 30;
+/// Labels in one policy, `private` among them.
+pub const LABELS: usize = 32;
+/// Addresses that one sandbox's names have resolved to. Past it, the oldest is forgotten.
+pub const RESOLVED_ADDRESSES: usize = 4096;

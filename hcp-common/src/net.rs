@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Header, Key, Permits, Reason, RuleId, Tables, Verdict, node};
+use crate::{Entry, Header, Key, Modes, Permits, Reason, Tables, Verdict, node};
 
 const AF_UNIX: u32 = 1;
 const AF_INET: u32 = 2;
@@ -55,8 +55,32 @@ impl Endpoint {
     }
 
     #[inline(always)]
-    const fn is_v4(&self) -> bool {
+    pub const fn is_v4(&self) -> bool {
         self.high == 0 && self.low >> 32 == Self::MAPPED >> 32
+    }
+
+    /// Whether this is an address on the internet, by IANA's special-purpose registries. What a
+    /// NAT64 gateway would reach is judged by the IPv4 address in it.
+    #[inline(always)]
+    pub const fn is_public(&self) -> bool {
+        if !self.is_v4() && (self.high != 0x0064_ff9b_0000_0000 || self.low >> 32 != 0) {
+            let top = (self.high >> 32) as u32;
+            // Global unicast, less the protocol assignments, the documentation range and 6to4.
+            return top >> 29 == 1
+                && top >> 9 != 0x2001_0000 >> 9
+                && top != 0x2001_0db8
+                && top >> 16 != 0x2002;
+        }
+        !matches!(
+            (self.low as u32).to_be_bytes(),
+            [0 | 10 | 127 | 224.., ..]
+                | [100, 64..128, ..]
+                | [169, 254, ..]
+                | [172, 16..32, ..]
+                | [192, 0, 0, _]
+                | [192, 168, ..]
+                | [198, 18 | 19, ..]
+        )
     }
 
     /// The label of the rule for this address's first `prefix` bits. Port zero is any port.
@@ -87,6 +111,23 @@ impl From<Endpoint> for core::net::SocketAddr {
     }
 }
 
+/// How a destination is used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    Stream,
+    Datagram,
+    /// `connect` on a datagram socket, which sends nothing. Resolvers do it to sort addresses.
+    Association,
+}
+
+/// Where an allowed connection or datagram goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    Direct,
+    /// To the supervisor, which answers DNS and relays connections to hosts granted by name.
+    Supervisor,
+}
+
 /// A search of the network rules.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -94,14 +135,49 @@ pub struct NetQuery {
     prefix_lengths: [u64; 4],
     endpoint: Endpoint,
     key: Key,
-    rule: u64,
+    found: Entry,
 }
 
 impl NetQuery {
-    /// May the sandbox connect or send to `to`?
+    pub const DNS_PORT: u64 = 53;
+    /// In place of a prefix length, in the label of an address that a granted name resolved to.
+    pub const KNOWN: u32 = 255;
+
+    /// May the sandbox connect or send to `to`, and by which way?
     #[inline(always)]
-    pub fn connect(&mut self, tables: impl Tables, header: &Header, to: Endpoint) -> Verdict {
-        self.search(tables, header, node::CONNECT, to)
+    pub fn connect(
+        &mut self,
+        tables: impl Tables,
+        header: &Header,
+        to: Endpoint,
+        transport: Transport,
+    ) -> (Verdict, Route) {
+        let direct = self.granted(tables, header, node::CONNECT, to).and(|| {
+            let verdict = Verdict { reason: Reason::GrantMatched, rule: self.found.rules[0] };
+            let is_leased = !header.modes.intersects(Modes::LEASES_NETWORK)
+                || self.search(tables, header.live, node::CONNECT)
+                || self.search(tables, header.policy, node::STANDING);
+            if is_leased { verdict } else { Verdict { reason: Reason::NotLeased, ..verdict } }
+        });
+        // Every query goes to the stub, so that a refusal names the host and comes at once.
+        if to.port == Self::DNS_PORT && (header.modes.intersects(Modes::HOSTS) || !direct.allows())
+        {
+            return (Verdict::ALLOW, Route::Supervisor);
+        }
+        if direct.allows() || direct.reason == Reason::GrantExpired {
+            return (direct, Route::Direct);
+        }
+        let is_relayed = transport == Transport::Stream
+            && (self.search(tables, header.live, node::RESOLVED)
+                || self.endpoint.is_public() && self.search(tables, header.policy, node::PUBLIC));
+        if is_relayed {
+            return (Verdict::ALLOW, Route::Supervisor);
+        }
+        let label = Endpoint { port: 0, ..self.endpoint }.label(Self::KNOWN);
+        self.key = Key { policy: header.live, node: node::RESOLVED, label };
+        let is_sorting = transport == Transport::Association
+            && (to.port == 0 || tables.get(&self.key, &mut self.found));
+        (if is_sorting { Verdict::of(Reason::HarmlessProbe) } else { direct }, Route::Direct)
     }
 
     /// May the sandbox bind `on`? Port zero is what a client binds, and accepts nothing by itself.
@@ -113,20 +189,38 @@ impl NetQuery {
     /// May the sandbox accept connections on `on`?
     #[inline(always)]
     pub fn listen(&mut self, tables: impl Tables, header: &Header, on: Endpoint) -> Verdict {
-        self.search(tables, header, node::LISTEN, on)
+        self.granted(tables, header, node::LISTEN, on)
     }
 
     #[inline(always)]
-    fn search(&mut self, tables: impl Tables, header: &Header, node: u32, at: Endpoint) -> Verdict {
+    fn granted(
+        &mut self,
+        tables: impl Tables,
+        header: &Header,
+        node: u32,
+        at: Endpoint,
+    ) -> Verdict {
+        // Leases and resolved names are for one address, or for all of a family.
         let [first, second, third] = header.prefix_lengths;
-        self.prefix_lengths = [first, second, third, 0];
+        self.prefix_lengths = [first | 1, second | 1 << 32, third | 1, 0];
         self.endpoint = at;
-        self.key.policy = header.policy;
+        let reason = match self.search(tables, header.policy, node) {
+            false => return Verdict::of(Reason::MissingGrant),
+            true if header.modes.intersects(Modes::EXPIRED) => Reason::GrantExpired,
+            true => Reason::GrantMatched,
+        };
+        Verdict { reason, rule: self.found.rules[0] }
+    }
+
+    /// Looks for an entry that covers the endpoint and has not lapsed.
+    #[inline(always)]
+    fn search(&mut self, tables: impl Tables, policy: u32, node: u32) -> bool {
+        self.key.policy = policy;
         self.key.node = node;
-        self.rule = 0;
-        // Longest prefix first, each with the port and then with any port.
-        // An IPv6 network does not include the IPv4 addresses that are mapped into it.
-        let prefixes = if at.is_v4() { 33 } else { 129 };
+        self.found.until = 0;
+        // Longest prefix first, each with the port and then with any port. An IPv6 network does not
+        // include the IPv4 addresses that are mapped into it.
+        let prefixes = if self.endpoint.is_v4() { 33 } else { 129 };
         tables.repeat(2 * prefixes, self, |tables, query, index| {
             let prefix = 128u32.wrapping_sub(index / 2);
             if query.prefix_lengths[prefix as usize / 64 % 4] >> (prefix % 64) & 1 == 0 {
@@ -134,14 +228,12 @@ impl NetQuery {
             }
             query.key.label = query.endpoint.label(prefix);
             query.key.label[3] *= u64::from(!index & 1);
-            let Some(entry) = tables.get(&query.key) else { return true };
-            query.rule = entry.rules[0].into();
-            false
+            if tables.get(&query.key, &mut query.found) && query.found.until <= tables.now() {
+                query.found.until = 0;
+            }
+            query.found.until == 0
         });
-        match self.rule as RuleId {
-            0 => Verdict::of(Reason::MissingGrant),
-            rule => Verdict { reason: Reason::GrantMatched, rule },
-        }
+        self.found.until != 0
     }
 }
 

@@ -28,8 +28,14 @@ pub mod node {
     pub const SUFFIXES: u32 = 16;
     pub const CONNECT: u32 = 20;
     pub const LISTEN: u32 = 24;
+    /// The ports on which any public address may be reached, through the relay.
+    pub const PUBLIC: u32 = 28;
+    /// The addresses and ports that granted names have resolved to.
+    pub const RESOLVED: u32 = 32;
+    /// The addresses that need no lease.
+    pub const STANDING: u32 = 36;
     /// The first node that is free for a policy's own use.
-    pub const FIRST_FREE: u32 = 28;
+    pub const FIRST_FREE: u32 = 40;
     /// The distance between nodes, which leaves room for the two offsets below.
     pub const STRIDE: u32 = 4;
     /// Added to a directory's node: the files in it whose scratch siblings are granted.
@@ -84,23 +90,74 @@ flags! {
     }
 }
 
+/// Rights at a path.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C, align(2))]
+pub struct Reach {
+    /// Here and beneath.
+    pub tree: Rights,
+    /// Here alone.
+    pub own: Rights,
+}
+
+impl Reach {
+    #[inline(always)]
+    pub const fn here(self) -> Rights {
+        self.tree.with(self.own)
+    }
+
+    #[inline(always)]
+    pub const fn with(self, other: Self) -> Self {
+        Self { tree: self.tree.with(other.tree), own: self.own.with(other.own) }
+    }
+}
+
+/// A set of labels, by their positions in the policy. The first is `private`.
+pub type Labels = u32;
+pub const PRIVATE: Labels = 1;
+
+/// Nanoseconds on the boot clock, which counts through a suspend and cannot be set.
+pub type BootTime = u64;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Entry {
+    /// When a lease lapses.
+    pub until: BootTime,
     /// The node that this edge leads to.
     pub next: u32,
+    /// The labels of what is here and beneath.
+    pub labels: Labels,
+    /// The labels that are given to something further down.
+    pub labels_beneath: Labels,
     /// Indexed by [`DenyClass`].
     pub denials: [Denial; 3],
-    /// Allowed here and beneath.
-    pub tree: Rights,
-    /// Allowed here alone.
-    pub own: Rights,
+    /// What the baseline allows.
+    pub baseline: Reach,
+    /// What a grant allows, or a lease holds.
+    pub granted: Reach,
+    /// How much of a grant needs no lease.
+    pub standing: Reach,
     /// The allows that give those, by [`Rights::lane`].
     pub rules: [RuleId; Rights::LANES],
-    /// The rights on which the grant here lifts built-in denies.
+    /// The rights on which the allow here lifts built-in denies.
     pub lifts: Rights,
     pub marks: Marks,
     pub padding: [u8; 2],
+}
+
+flags! {
+    /// Facts about a whole policy.
+    Modes {
+        /// A granted file can be used only while a lease holds it.
+        LEASES_FILES = 1;
+        /// The same for granted addresses and hosts.
+        LEASES_NETWORK = 1 << 1;
+        /// Hosts are granted by name.
+        HOSTS = 1 << 2;
+        /// The deadline has passed, and only the baseline is left.
+        EXPIRED = 1 << 3;
+    }
 }
 
 /// The part of a policy that is not looked up by name.
@@ -111,20 +168,40 @@ pub struct Header {
     pub prefix_lengths: [u64; 3],
     /// The distinct lengths of the suffix rules, ascending.
     pub suffix_lengths: [u8; 32],
+    /// When the first grant expires, or zero. The agent swaps in a policy without that grant just
+    /// before. If it is not there to, every grant ends.
+    pub deadline: BootTime,
     /// Tells this policy's keys from those of others in the same table.
     pub policy: u32,
+    /// The same for the sandbox's leases and resolved addresses, which outlast a policy.
+    pub live: u32,
     pub suffix_count: u8,
     pub permits: Permits,
-    pub padding: [u8; 2],
+    pub modes: Modes,
+    pub padding: [u8; 5],
+}
+
+impl Header {
+    /// Takes the deadline into account. An enforcer does this before each question.
+    #[inline(always)]
+    pub fn check_deadline(&mut self, tables: impl Tables) {
+        if self.deadline != 0 && self.deadline <= tables.now() {
+            self.permits = Permits::NONE;
+            self.modes = self.modes.with(Modes::EXPIRED);
+        }
+    }
 }
 
 const _: () = assert!(size_of::<Key>() == 40);
-const _: () = assert!(size_of::<Entry>() == 36);
-const _: () = assert!(size_of::<Header>() == 64);
+const _: () = assert!(size_of::<Entry>() == 56);
+const _: () = assert!(size_of::<Header>() == 80);
 
 /// Where a compiled policy is kept.
 pub trait Tables: Copy {
-    fn get(&self, key: &Key) -> Option<&Entry>;
+    /// Copies the entry for `key` to `into`, and says whether there is one.
+    fn get(self, key: &Key, into: &mut Entry) -> bool;
+
+    fn now(self) -> BootTime;
 
     /// Calls `body` with 0, 1, … until it returns false, `times` times at most.
     ///

@@ -11,6 +11,9 @@ use crate::RuleId;
 pub enum Reason {
     GrantMatched,
     MissingGrant,
+    GrantExpired,
+    /// Granted, but no call in flight names it.
+    NotLeased,
     /// Not granted, but runtimes try it and carry on.
     HarmlessProbe,
     /// A `deny` of the user's.
@@ -26,6 +29,10 @@ pub enum Reason {
     WouldRedirectGrant,
     /// A name that a case-folding directory may treat as a denied one.
     AmbiguousName,
+    /// A host that is granted only by a wildcard has no public address.
+    PrivateAddress,
+    /// What was sent does not say which host it is for.
+    UnnamedHost,
     PathTooLong,
     /// The file has no name under the sandbox's root.
     NoPath,

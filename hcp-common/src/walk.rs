@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::limits::{NAME_BYTES, PATH_BYTES, PATH_DEPTH};
-use crate::{CHUNK, Cursor, Entry, Header, Key, Marks, Reason, Rights, Tables, node};
+use crate::{CHUNK, Cursor, Entry, Header, Key, Marks, Reason, Tables, node};
 
 /// A power of two above `NAME_BYTES / 8`, so that a masked index needs no bounds check.
 const NAME_WORDS: usize = 64;
@@ -22,8 +22,8 @@ pub struct Walk {
     name_length: u32,
     path_length: u32,
     depth: u32,
-    /// The node of the directory that holds `name`, among the allows.
-    directory: u32,
+    /// The nodes of the directory that holds `name`, among the allows and among the leases.
+    directories: [u32; 2],
     padding: u32,
 }
 
@@ -36,6 +36,7 @@ struct Search {
     left: u32,
     /// All ones to match in lower case.
     fold: u32,
+    padding: u32,
 }
 
 /// A walk's position, to which it can go back.
@@ -58,6 +59,7 @@ impl Walk {
     /// Goes to the root directory. `header` must be set.
     #[inline(always)]
     pub fn begin(&mut self, tables: impl Tables) {
+        self.header.check_deadline(tables);
         self.reset();
         self.step(tables, 0);
     }
@@ -65,8 +67,7 @@ impl Walk {
     /// Goes to just above the root directory, whose name is empty.
     #[inline(always)]
     pub fn reset(&mut self) {
-        self.cursor = Cursor::ABOVE_ROOT;
-        self.key.policy = self.header.policy;
+        self.cursor = Cursor::above_root(self.header.modes);
         self.path_length = 0;
         self.depth = 0;
     }
@@ -91,12 +92,13 @@ impl Walk {
             return self.cursor.spoil(Reason::PathTooLong);
         }
         self.name_length = length;
-        self.directory = self.cursor.allow_node;
+        self.directories = self.cursor.allow_nodes;
         self.cursor.descend();
 
         // Denies come first, because a grant of this very path lifts a built-in one.
+        self.key.policy = self.header.policy;
         tables.repeat(3 + u32::from(self.header.suffix_count), self, Self::match_deny);
-        tables.repeat(1 + self.stems(), self, Self::match_allow);
+        tables.repeat(2 * (1 + self.stems()), self, Self::match_allow);
     }
 
     /// Whether the last name stepped into is ASCII.
@@ -143,26 +145,38 @@ impl Walk {
         true
     }
 
-    /// Tries the whole name, then each stem of which it may be a scratch or dotted sibling.
+    /// Tries the whole name, then each stem of which it may be a scratch or dotted sibling. Each is
+    /// tried among the allows, then among the leases.
     #[inline(always)]
-    fn match_allow(tables: impl Tables, walk: &mut Self, attempt: u32) -> bool {
+    fn match_allow(tables: impl Tables, walk: &mut Self, round: u32) -> bool {
+        let (attempt, trie) = (round / 2, round as usize % 2);
         let (space, length) = if attempt == 0 { (0, walk.name_length) } else { walk.stem(attempt) };
         if attempt != 0 && length == 0 {
             return true;
         }
-        if space == node::SCRATCH && walk.cursor.tree.intersects(Rights::WRITE) {
-            walk.cursor.own = walk.cursor.own.with(Rights::REMOVE);
+        if space == node::SCRATCH {
+            walk.cursor.is_scratch();
         }
-        if walk.directory == node::NONE {
+        let directory = walk.directories[trie];
+        if directory == node::NONE {
             return true;
         }
+        walk.key.policy = if trie == 0 { walk.header.policy } else { walk.header.live };
         walk.search.from = 0;
         walk.search.fold = 0;
-        walk.find(tables, walk.directory + space, length);
-        if attempt == 0 {
-            walk.cursor.allow_node = walk.search.found.next;
+        walk.find(tables, directory + space, length);
+        let found = &walk.search.found;
+        if found.next == node::NONE {
+            return true;
         }
-        walk.cursor.allow(&walk.search.found, attempt == 0);
+        if attempt == 0 {
+            walk.cursor.allow_nodes[trie] = found.next;
+        }
+        if trie == 0 {
+            walk.cursor.allow(found, attempt == 0);
+        } else if found.until > tables.now() {
+            walk.cursor.lease(found);
+        }
         true
     }
 
@@ -204,10 +218,10 @@ impl Walk {
         }
     }
 
-    /// Follows the edges that spell `length` bytes of the name. A miss leaves an empty entry.
+    /// Follows the edges that spell `length` bytes of the name. A miss leaves one that leads nowhere.
     #[inline(always)]
     fn find(&mut self, tables: impl Tables, from_node: u32, length: u32) {
-        self.search.found = Entry::zeroed();
+        self.search.found.next = node::NONE;
         self.search.left = length;
         self.key.node = from_node;
         if from_node == node::NONE {
@@ -220,12 +234,11 @@ impl Walk {
                 let word = walk.word(from + offset, left.wrapping_sub(offset));
                 walk.key.label[index] = word | (upper_case(word) & fold as i32 as u64);
             }
-            let Some(entry) = tables.get(&walk.key) else { return false };
-            if walk.search.left < CHUNK as u32 {
-                walk.search.found = *entry;
+            let Search { found, left, .. } = &mut walk.search;
+            if !tables.get(&walk.key, found) || *left < CHUNK as u32 {
                 return false;
             }
-            walk.key.node = entry.next;
+            walk.key.node = core::mem::take(&mut found.next);
             walk.search.from += CHUNK as u32;
             walk.search.left -= CHUNK as u32;
             true

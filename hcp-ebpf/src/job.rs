@@ -1,10 +1,11 @@
 //! The working memory of one hook call, and the frame that every hook runs in.
 
 use aya_ebpf::helpers::generated::{bpf_get_current_cgroup_id, bpf_get_smp_processor_id};
+use hcp_common::kernel::Sandbox;
 use hcp_common::{Action, Cursor, Event, NetQuery, Subject, Tables, Verdict, Walk, limits};
 
 use crate::kernel::Address;
-use crate::maps::{JOB_COUNT, JOBS, Kernel, SANDBOXES, literal};
+use crate::maps::{JOB_COUNT, JOBS, Kernel, SANDBOXES, copy_words, literal};
 use crate::path::Search;
 use crate::report;
 
@@ -82,33 +83,47 @@ extern "C" fn hcp_take_job(first: u32) -> i32 {
     found as i32
 }
 
+/// The current task's sandbox, if it is in one. This is all that any other task pays for.
+#[inline(always)]
+pub fn sandbox() -> Option<(u64, &'static Sandbox)> {
+    // SAFETY: the helper has no preconditions.
+    let cgroup = unsafe { bpf_get_current_cgroup_id() };
+    // SAFETY: the agent replaces a sandbox whole, and RCU keeps the old one until the hook returns.
+    Some((cgroup, unsafe { SANDBOXES.get(cgroup) }?))
+}
+
+/// Runs `work` with a job, if one is free.
+#[inline(always)]
+pub fn with_job<T>(cgroup: u64, sandbox: &Sandbox, work: impl FnOnce(&mut Job) -> T) -> Option<T> {
+    let job = Job::take()?;
+    copy_words(&sandbox.header, &mut job.walk.header);
+    job.walk.header.check_deadline(Kernel);
+    job.event.cgroup = cgroup;
+    job.event.text_length = 0;
+    let result = work(job);
+    // SAFETY: an aligned store, which must stay behind every use of the job.
+    unsafe { core::arch::asm!("*(u64 *)({} + 0) = {}", in(reg) &raw mut job.taken, in(reg) 0u64) };
+    Some(result)
+}
+
 /// Runs `decide` if the current task is in a sandbox, reports a denial, and gives the hook's result.
 #[inline(always)]
 pub fn confine(decide: impl FnOnce(&mut Job) -> Verdict) -> i32 {
-    // SAFETY: the helper has no preconditions.
-    let cgroup = unsafe { bpf_get_current_cgroup_id() };
-    let Some(sandbox) = SANDBOXES.get_ptr_mut(cgroup) else { return literal::<0>() };
-    let Some(job) = Job::take() else {
-        report::count_lost(sandbox);
+    let Some((cgroup, sandbox)) = sandbox() else { return literal::<0>() };
+    let decided = with_job(cgroup, sandbox, |job| {
+        job.event.verdict = decide(job);
+        // Reading it back keeps the verifier from following each way that it came about.
+        // SAFETY: a plain read.
+        let verdict = unsafe { (&raw const job.event.verdict).read_volatile() };
+        if verdict.is_reported() {
+            report::hcp_report(job.index);
+        }
+        (verdict, job.event.subject)
+    });
+    let Some((verdict, subject)) = decided else {
+        report::count_lost(cgroup);
         return literal::<{ -EACCES }>();
     };
-    // SAFETY: the agent replaces a sandbox whole, and RCU keeps the old one until the hook returns.
-    job.walk.header = unsafe { (*sandbox).header };
-    job.event.cgroup = cgroup;
-    job.event.text_length = 0;
-
-    let verdict = decide(job);
-    job.event.verdict = verdict;
-    // Reading it back keeps the verifier from following each way that it came about.
-    // SAFETY: a plain read.
-    let verdict = unsafe { (&raw const job.event.verdict).read_volatile() };
-    if verdict.is_reported() {
-        report::hcp_report(job.index);
-    }
-    let subject = job.event.subject;
-    // SAFETY: an aligned store, which must stay behind every use of the job.
-    unsafe { core::arch::asm!("*(u64 *)({} + 0) = {}", in(reg) &raw mut job.taken, in(reg) 0u64) };
-
     if verdict.allows() {
         literal::<0>()
     } else if verdict.suggests_copy() {

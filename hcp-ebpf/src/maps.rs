@@ -5,10 +5,10 @@ use core::ptr;
 
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::btf_maps::{Array, HashMap, RingBuf};
-use aya_ebpf::helpers::generated::bpf_loop;
+use aya_ebpf::helpers::generated::{bpf_ktime_get_boot_ns, bpf_loop};
 use aya_ebpf::macros::btf_map;
-use hcp_common::kernel::Sandbox;
-use hcp_common::{Entry, Key, Tables, limits};
+use hcp_common::kernel::{Sandbox, Tally};
+use hcp_common::{BootTime, Entry, Key, Tables, limits};
 
 use crate::job::Job;
 
@@ -17,6 +17,9 @@ const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
 /// By cgroup id. Entries are not preallocated, so none is reused while a hook still holds it.
 #[btf_map]
 pub static SANDBOXES: HashMap<u64, Sandbox, { limits::SANDBOXES }, ON_DEMAND> = HashMap::new();
+
+#[btf_map]
+pub static TALLIES: HashMap<u64, Tally, { limits::SANDBOXES }, ON_DEMAND> = HashMap::new();
 
 #[btf_map]
 static RULES: HashMap<Key, Entry, { limits::TABLE_ENTRIES }, ON_DEMAND> = HashMap::new();
@@ -37,10 +40,16 @@ pub struct Kernel;
 
 impl Tables for Kernel {
     #[inline(always)]
-    fn get(&self, key: &Key) -> Option<&Entry> {
+    fn get(self, key: &Key, into: &mut Entry) -> bool {
         // SAFETY: the agent replaces entries and never changes one, and RCU keeps a removed entry
         // until the hook returns.
-        unsafe { RULES.get(key) }
+        unsafe { RULES.get(key) }.map(|entry| copy_words(entry, into)).is_some()
+    }
+
+    #[inline(always)]
+    fn now(self) -> BootTime {
+        // SAFETY: the helper has no preconditions.
+        unsafe { bpf_ktime_get_boot_ns() }
     }
 
     #[inline(always)]
@@ -82,4 +91,15 @@ pub fn literal<const VALUE: i32>() -> i32 {
     // SAFETY: it only sets a register.
     unsafe { core::arch::asm!("{} = {}", out(reg) value, const VALUE, options(nostack, nomem)) };
     value as i32
+}
+
+/// An assignment that the compiler does not turn into a call that copies bytes one by one.
+#[inline(always)]
+pub fn copy_words<T: Copy>(from: &T, into: &mut T) {
+    const { assert!(align_of::<T>() == 8) };
+    let (from, into) = (ptr::from_ref(from).cast::<u64>(), ptr::from_mut(into).cast::<u64>());
+    for word in 0..size_of::<T>() / 8 {
+        // SAFETY: both are whole, aligned values of the same plain type.
+        unsafe { into.add(word).write_volatile(from.add(word).read()) };
+    }
 }

@@ -5,7 +5,7 @@ use hcp_common::{Cursor, Kind, Reason, Rights};
 
 use crate::job::{Job, repeat};
 use crate::kernel::{self, Address, Place, layout, masked, member};
-use crate::maps::Kernel;
+use crate::maps::{Kernel, copy_words};
 
 /// Mounts of one filesystem to try, and climbs to repeat when a rename gets in the way.
 const ATTEMPTS: u32 = 1 << 14;
@@ -46,7 +46,7 @@ pub struct Search {
     pub depth: u32,
     needs: Rights,
     kind: Kind,
-    cursor: Cursor,
+    pub cursor: Cursor,
     pub chain: [Link; PATH_DEPTH],
 }
 
@@ -105,7 +105,7 @@ extern "C" fn hcp_locate(index: u32) -> i32 {
                 return false;
             }
             Climb::Rooted => {
-                search.cursor = job.walk.cursor;
+                copy_words(&job.walk.cursor, &mut search.cursor);
                 search.judged = search.mount;
             }
         }

@@ -5,13 +5,12 @@ use core::slice;
 
 use aya_ebpf::helpers::generated::{bpf_get_current_pid_tgid, bpf_probe_read_kernel_str};
 use aya_log_ebpf_macros::debug;
-use hcp_common::kernel::Sandbox;
 use hcp_common::limits::{NAME_BYTES, PATH_BYTES};
-use hcp_common::{Event, Subject};
+use hcp_common::{Event, Labels, Reason, Subject, Verdict};
 
 use crate::job::{Job, repeat};
 use crate::kernel::{self, Address, Place, masked, member};
-use crate::maps::{EVENTS, SANDBOXES};
+use crate::maps::{EVENTS, TALLIES};
 use crate::path::Climb;
 
 #[unsafe(no_mangle)]
@@ -42,20 +41,38 @@ pub extern "C" fn hcp_report(index: u32) -> i32 {
             0,
         ) != 0
     };
-    if failed && let Some(sandbox) = SANDBOXES.get_ptr_mut(job.event.cgroup) {
-        count_lost(sandbox);
+    if failed {
+        count_lost(job.event.cgroup);
     }
     debug!((), "refused pid {} for reason {}", job.event.pid, job.event.verdict.reason as u16);
     0
 }
 
 #[inline(always)]
-pub fn count_lost(sandbox: *mut Sandbox) {
+pub fn count_lost(cgroup: u64) {
+    let Some(tally) = TALLIES.get_ptr_mut(cgroup) else { return };
     // SAFETY: an atomic addition to an aligned word of a map.
     unsafe {
-        let lost = &raw mut (*sandbox).lost;
+        let lost = &raw mut (*tally).lost;
         core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) lost, in(reg) 1u64);
     }
+}
+
+/// Sets labels on a sandbox, for good. They never go by the ring buffer, which may lose things.
+#[inline(always)]
+pub fn add_labels(cgroup: u64, labels: Labels) -> Verdict {
+    if labels == 0 {
+        return Verdict::ALLOW;
+    }
+    let Some(tally) = TALLIES.get_ptr_mut(cgroup) else { return Verdict::of(Reason::Undecided) };
+    // SAFETY: a read of, and an atomic OR into, an aligned word of a map.
+    unsafe {
+        let (held, labels) = (&raw mut (*tally).labels, u64::from(labels));
+        if held.read_volatile() & labels != labels {
+            core::arch::asm!("lock *(u64 *)({} + 0) |= {}", in(reg) held, in(reg) labels);
+        }
+    }
+    Verdict::ALLOW
 }
 
 /// Copies a string that ends in a zero, and returns its length.

@@ -5,12 +5,15 @@ use std::os::fd::{AsFd, OwnedFd};
 use anyhow::{Context, Result, bail, ensure};
 use hcp_common::limits;
 use tokio::net::UnixStream;
+use tokio::sync::mpsc;
 
-use super::state::{Agent, Peer, Shared};
+use super::state::{Agent, Peer, Shared, check_about};
+use crate::engine::Server;
+use crate::host::clock;
 use crate::host::process::Process;
 use crate::problem::Problem;
 use crate::wire::channel::Channel;
-use crate::wire::{Reply, Request, SandboxId};
+use crate::wire::{About, Own, Reply, Request, SandboxId};
 
 /// One for each sandbox, and some for the commands that only read.
 const CONNECTIONS_PER_USER: usize = limits::SANDBOXES_PER_USER + 256;
@@ -20,14 +23,20 @@ struct Connection {
     peer: Peer,
     channel: Channel,
     sandbox: Option<SandboxId>,
+    /// For what the supervisor is told unasked.
+    pushes: mpsc::UnboundedSender<Reply>,
+    /// What goes with the next reply.
+    files: Vec<OwnedFd>,
 }
 
 pub async fn serve(agent: Shared, stream: UnixStream) {
     let Ok(credentials) = stream.peer_cred() else { return };
     let peer = Peer { uid: credentials.uid(), pid: credentials.pid().unwrap_or(0) };
     *agent.borrow_mut().connections.entry(peer.uid).or_default() += 1;
-    let mut connection = Connection { agent, peer, channel: Channel::new(stream), sandbox: None };
-    if let Err(error) = connection.run().await {
+    let (channel, (pushes, pushed)) = (Channel::new(stream), mpsc::unbounded_channel());
+    let mut connection =
+        Connection { agent, peer, channel, sandbox: None, pushes, files: Vec::new() };
+    if let Err(error) = connection.run(pushed).await {
         tracing::debug!("dropped a connection of user {}: {error:#}", peer.uid);
         let _ = connection.channel.send(&refusal(&error), &[]).await;
     }
@@ -35,7 +44,7 @@ pub async fn serve(agent: Shared, stream: UnixStream) {
 }
 
 impl Connection {
-    async fn run(&mut self) -> Result<()> {
+    async fn run(&mut self, mut pushed: mpsc::UnboundedReceiver<Reply>) -> Result<()> {
         let open = self.agent.borrow().connections[&self.peer.uid];
         ensure!(
             open <= CONNECTIONS_PER_USER,
@@ -44,69 +53,158 @@ impl Connection {
         let is_private = !self.agent.borrow().home.is_system;
         let is_owner = self.peer.uid == nix::unistd::getuid().as_raw();
         ensure!(is_owner || !is_private, "this is another user's private agent");
-
-        while let Some(request) = self.channel.receive().await? {
-            let mut files = Vec::new();
-            let reply = match self.answer(request, &mut files).await {
-                Ok(None) => continue,
-                Ok(Some(reply)) => reply,
-                Err(error) => refusal(&error),
+        loop {
+            let request: Request = tokio::select! {
+                biased;
+                Some(push) = pushed.recv() => {
+                    self.channel.send(&push, &[]).await?;
+                    continue;
+                }
+                received = self.channel.receive() => match received? {
+                    Some(request) => request,
+                    None => return Ok(()),
+                },
             };
-            self.channel.send(&reply, &files.iter().map(AsFd::as_fd).collect::<Vec<_>>()).await?;
+            let has_reply = request.has_reply();
+            let reply = self.answer(request).await.unwrap_or_else(|error| refusal(&error));
+            let files = std::mem::take(&mut self.files);
+            if has_reply {
+                self.channel
+                    .send(&reply, &files.iter().map(AsFd::as_fd).collect::<Vec<_>>())
+                    .await?;
+            }
         }
-        Ok(())
     }
 
-    async fn answer(
-        &mut self,
-        request: Request,
-        files: &mut Vec<OwnedFd>,
-    ) -> Result<Option<Reply>> {
-        let Self { agent, peer, channel, sandbox } = self;
-        let own = sandbox.context("this connection has no sandbox");
-        Ok(Some(match request {
-            Request::Open { .. } | Request::Resume(_) if sandbox.is_some() => {
+    async fn answer(&mut self, request: Request) -> Result<Reply> {
+        let (agent, uid) = (&self.agent, self.peer.uid);
+        match request {
+            Request::Open { .. } | Request::Resume(_) if self.sandbox.is_some() => {
                 bail!("this connection has a sandbox already")
             }
             Request::Open { about, enforcer, policy } => {
-                let (id, enforcer) = Agent::open(agent, *peer, about, enforcer, policy)?;
-                *sandbox = Some(id);
-                Reply::Opened { id, enforcer }
+                let id = Agent::open(agent, self.peer, about, enforcer, policy)?;
+                self.attach(id)
             }
-            Request::Resume(id) => {
-                agent.borrow().resume(*peer, id)?;
-                *sandbox = Some(id);
-                Reply::Done
+            Request::Resume(id) => self.attach(id),
+            Request::Own(own) => {
+                self.answer_own(self.sandbox.context("this connection has no sandbox")?, own).await
             }
-            Request::Confine => {
-                let child = channel.take_descriptors().pop().context("no pidfd came")?;
-                Agent::confine(agent, own?, Process(child)).await?;
-                Reply::Done
+            Request::Amend { principal, server, change } => {
+                Agent::amend(agent, uid, principal, server, change).await
             }
-            Request::Denied { denials, lost } => {
-                if let Ok(id) = own {
-                    agent.borrow_mut().record_denials(id, denials, lost);
-                }
-                return Ok(None);
+            Request::Status => agent.borrow_mut().status(uid).map(Reply::Status),
+            Request::Waiting => agent.borrow_mut().waiting(uid),
+            Request::Answer { id, is_given } => {
+                agent.borrow_mut().answer(uid, &id, is_given).map(done)
             }
-            Request::Close => {
-                Agent::close(agent, own?).await;
-                Reply::Done
+            Request::AcceptTool(change) => agent.borrow_mut().accept_tool(uid, change).map(done),
+            Request::Server { principal, server } => {
+                let (agent, key) =
+                    (&mut *agent.borrow_mut(), About { principal, server, ..About::default() });
+                let amendments =
+                    Agent::user(&mut agent.users, &agent.home, uid)?.amendments_of(&key);
+                let running =
+                    agent.owned_by(uid).rfind(|it| it.record.about.grant_key() == key.grant_key());
+                Ok(Reply::Server {
+                    running: running.map(|it| (it.record.about.clone(), it.policy.clone())),
+                    amendments,
+                })
             }
-            Request::Status => {
-                agent.borrow_mut().flush(None);
-                Reply::Status(agent.borrow().status(peer.uid))
+            Request::Explain { about, policy, question } => {
+                check_about(&about)?;
+                let agent = &mut *agent.borrow_mut();
+                let user = Agent::user(&mut agent.users, &agent.home, uid)?;
+                user.pins(&about.pin_key())?;
+                Ok(Reply::Ruled(user.engine.explain(
+                    &Server::new(about, policy)?,
+                    &question,
+                    clock::since_boot(),
+                )))
             }
-            Request::Policy { server } => Reply::Policy(agent.borrow().policy(peer.uid, &server)),
             Request::Audit => {
-                let mut agent = agent.borrow_mut();
+                let agent = &mut *agent.borrow_mut();
                 agent.flush(None);
-                let numbers;
-                (numbers, *files) = agent.audit.segments(peer.uid)?.into_iter().unzip();
-                Reply::Audit(numbers)
+                let (head, files) = agent.audit.segments(uid)?;
+                let segments;
+                (segments, self.files) = files.into_iter().unzip();
+                Ok(Reply::Audit { segments, head })
             }
-        }))
+        }
     }
+
+    fn attach(&mut self, id: SandboxId) -> Result<Reply> {
+        let agent = &mut *self.agent.borrow_mut();
+        let is_own = |record: &super::sandbox::Record| {
+            (record.uid, record.supervisor.pid) == (self.peer.uid, self.peer.pid)
+        };
+        let parts = agent.parts(id).ok().filter(|parts| is_own(&parts.sandbox.record));
+        let parts = parts.context("the agent does not know this sandbox")?;
+        (self.sandbox, parts.sandbox.pushes) = (Some(id), Some(self.pushes.clone()));
+        let record = &parts.sandbox.record;
+        Ok(Reply::Opened {
+            id,
+            enforcer: record.enforcer,
+            amendments: parts.user.amendments_of(&record.about),
+        })
+    }
+
+    async fn answer_own(&mut self, id: SandboxId, request: Own) -> Result<Reply> {
+        let shared = &self.agent;
+        let request = match request {
+            Own::Close => return Ok(Reply::Closed(Agent::close(shared, id).await)),
+            Own::Confine(doors) => {
+                let child = self.channel.take_descriptor().context("no pidfd came")?;
+                return Agent::confine(shared, id, Process(child), doors).await.map(done);
+            }
+            request => request,
+        };
+        let agent = &mut *shared.borrow_mut();
+        match request {
+            Own::Replace(policy) => {
+                let parts = agent.parts(id)?;
+                parts.sandbox.record.planned = policy;
+                parts.sandbox.record.save(parts.home)?;
+                Agent::refresh(shared, agent, id).map(done)
+            }
+            Own::Applied { serial, failure } => {
+                Ok(done(agent.parts(id)?.sandbox.applied(serial, failure)))
+            }
+            Own::Denied { denials, lost } => Ok(done(agent.record_denials(id, denials, lost))),
+            Own::Resolved(resolutions) => {
+                let mut parts = agent.parts(id)?;
+                let sane = resolutions
+                    .into_iter()
+                    .filter(|it| it.name.len() < 256 && it.ports.len() <= 256);
+                sane.for_each(|it| _ = parts.sandbox.live.resolve(it));
+                parts.in_kernel(|_| ()).map(done)
+            }
+            Own::Claim(source) => {
+                let parts = agent.parts(id)?;
+                let kernel = parts.bpf.zip(parts.sandbox.record.installed.as_ref());
+                Ok(Reply::Claimed(
+                    kernel.and_then(|(bpf, installed)| bpf.maps.claim(installed, source)),
+                ))
+            }
+            Own::Judge(question) => agent.judge(id, question).map(Reply::Ruled),
+            Own::Fault { action, refusal } => agent.fault(id, action, &refusal).map(done),
+            Own::Renew(call) => agent.renew(id, call).map(done),
+            Own::Finish(outcome) => {
+                let data = outcome.handle.as_ref().and_then(|_| self.channel.take_descriptor());
+                agent.finish(id, outcome, data)
+            }
+            Own::Show(labels) => agent.show(id, labels).map(done),
+            Own::Pin { page, is_first, is_last } => agent.pin(id, page, is_first, is_last),
+            Own::Fetch { handle, is_for_pipe } => {
+                agent.fetch(id, &handle, is_for_pipe, &mut self.files)
+            }
+            Own::Close | Own::Confine(_) => Ok(Reply::Done),
+        }
+    }
+}
+
+fn done((): ()) -> Reply {
+    Reply::Done
 }
 
 fn refusal(error: &anyhow::Error) -> Reply {

@@ -1,25 +1,53 @@
 //! What the agent knows about one sandbox, and the record from which its successor learns it.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use anyhow::{Context, Result};
+use hcp_common::Labels;
+use hcp_common::kernel::Doors;
 use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
 
 use super::audit::Throttle;
 use super::bpf::{Cgroup, Installed, Survivor};
+use super::calls::Call;
+use super::user::User;
+use crate::engine::Server;
+use crate::engine::question::CallId;
+use crate::host::clock;
 use crate::host::locations::AgentHome;
 use crate::host::process::{Process, Stat};
+use crate::policy::amendment::Amendments;
+use crate::policy::live::Live;
 use crate::policy::rule::Policy;
-use crate::wire::{About, Enforcer, SandboxId, SandboxStatus};
+use crate::policy::tools::LabelSet;
+use crate::wire::{About, Enforcer, Note, Reply, SandboxId, SandboxStatus};
 
 /// The format of a record. Records last no longer than a boot, but they do span upgrades.
 const VERSION: u8 = 1;
 
 pub struct Sandbox {
     pub record: Record,
+    /// The planned policy, less what has been revoked or has expired.
+    pub policy: Policy,
+    /// Compiled when the first call comes, since a plain program makes none.
+    server: Option<Rc<Server>>,
+    pub live: Live,
+    pub calls: BTreeMap<CallId, Call>,
+    /// The first things that it was refused.
+    pub notes: Vec<Note>,
     pub throttle: Throttle,
     pub denials: u64,
+    /// Runs out just before the next grant does.
+    pub timer: Option<JoinHandle<()>>,
+    pub pushes: Option<mpsc::UnboundedSender<Reply>>,
+    /// Who waits for the supervisor to take in each change.
+    waiting: BTreeMap<u64, oneshot::Sender<Option<String>>>,
+    last_serial: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -28,10 +56,14 @@ pub struct Record {
     pub uid: u32,
     pub about: About,
     pub enforcer: Enforcer,
-    pub policy: Policy,
+    pub planned: Policy,
     pub started: jiff::Timestamp,
     pub supervisor: Supervisor,
     pub cgroup: Option<Cgroup>,
+    pub doors: Doors,
+    /// The labels of the files that it has opened, and of the data that was piped to it.
+    pub opened: Labels,
+    pub piped: LabelSet,
     #[serde(skip)]
     pub installed: Option<Installed>,
 }
@@ -57,12 +89,78 @@ impl Supervisor {
 
 impl Sandbox {
     pub fn new(record: Record) -> Self {
-        Self { record, throttle: Throttle::default(), denials: 0 }
+        let (
+            policy,
+            server,
+            live,
+            calls,
+            notes,
+            throttle,
+            denials,
+            timer,
+            pushes,
+            waiting,
+            last_serial,
+        ) = Default::default();
+        Self {
+            record,
+            policy,
+            server,
+            live,
+            calls,
+            notes,
+            throttle,
+            denials,
+            timer,
+            pushes,
+            waiting,
+            last_serial,
+        }
+    }
+
+    pub fn set_policy(&mut self, policy: Policy) {
+        (self.policy, self.server) = (policy, None);
+    }
+
+    pub fn server(&mut self) -> Result<Rc<Server>> {
+        Ok(match &self.server {
+            Some(server) => server.clone(),
+            None => self
+                .server
+                .insert(Server::new(self.record.about.clone(), self.policy.clone())?.into())
+                .clone(),
+        })
+    }
+
+    pub fn labels(&self) -> LabelSet {
+        self.policy
+            .label_names(self.record.opened)
+            .chain(self.record.piped.iter().cloned())
+            .collect()
+    }
+
+    pub fn push(&self, reply: Reply) {
+        self.pushes.iter().next().map(|pushes| pushes.send(reply));
+    }
+
+    /// Tells the supervisor of a change. What comes back is why it failed, if it did.
+    pub fn notify(&mut self, amendments: Amendments) -> oneshot::Receiver<Option<String>> {
+        let (applied, wait) = oneshot::channel();
+        self.last_serial += 1;
+        self.waiting.insert(self.last_serial, applied);
+        self.push(Reply::Amended { serial: self.last_serial, amendments });
+        wait
+    }
+
+    pub fn applied(&mut self, serial: u64, failure: Option<String>) {
+        for (_, waiter) in self.waiting.extract_if(..=serial, |_, _| true) {
+            let _ = waiter.send(failure.clone());
+        }
     }
 
     pub fn status(&self) -> SandboxStatus {
-        let Record { id, about, enforcer, policy, started, supervisor, .. } = &self.record;
-        let About { server, principal, program } = about.clone();
+        let Record { id, about, enforcer, started, supervisor, .. } = &self.record;
+        let About { server, principal, program, conversation, .. } = about.clone();
         SandboxStatus {
             id: *id,
             server,
@@ -71,16 +169,51 @@ impl Sandbox {
             enforcer: *enforcer,
             supervisor: supervisor.pid,
             started: *started,
-            rights: policy.granted().map(ToString::to_string).collect(),
+            conversation,
+            labels: self.labels(),
+            calls: self.calls.len(),
+            rights: self.policy.granted().map(ToString::to_string).collect(),
             denials: self.denials,
         }
     }
 }
 
 impl Record {
-    pub fn in_kernel(&mut self) -> Option<Survivor<'_>> {
-        let Self { cgroup, policy, installed, .. } = self;
-        Some(Survivor { cgroup: cgroup.as_ref()?, policy, installed })
+    pub fn new(
+        id: SandboxId,
+        uid: u32,
+        about: About,
+        enforcer: Enforcer,
+        planned: Policy,
+        supervisor: Supervisor,
+    ) -> Self {
+        let (started, (cgroup, doors, opened, piped, installed)) =
+            (jiff::Timestamp::now(), Default::default());
+        Self {
+            id,
+            uid,
+            about,
+            enforcer,
+            planned,
+            started,
+            supervisor,
+            cgroup,
+            doors,
+            opened,
+            piped,
+            installed,
+        }
+    }
+
+    /// What new hooks must hold this sandbox to. If its grants cannot be read, that is nothing.
+    pub fn survivor(&mut self, home: &AgentHome) -> Option<Survivor<'_>> {
+        let Self { uid, about, cgroup, planned, doors, opened, installed, .. } = self;
+        let cgroup = cgroup.as_ref()?;
+        let user = User::load(home.state.join(uid.to_string()));
+        let policy = user
+            .map(|user| user.amendments_of(about).apply(planned, clock::now()))
+            .unwrap_or_default();
+        Some(Survivor { cgroup, policy, doors: *doors, opened, installed })
     }
 
     /// Not synced: a record means nothing after a power cut.

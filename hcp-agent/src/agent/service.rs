@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::{LocalSet, spawn_local};
+use tokio::task::{JoinHandle, LocalSet, spawn_blocking, spawn_local};
 
 use super::bpf::{self, Bpf};
 use super::state::{Agent, Shared};
@@ -45,7 +45,9 @@ pub fn run(home: AgentHome, lifetime: Lifetime) -> Result<()> {
 
     let mut records = sandbox::read_records(&home)?;
     let loaded = match lifetime {
-        Lifetime::Service => Bpf::start(&home, records.iter_mut().filter_map(|r| r.in_kernel())),
+        Lifetime::Service => {
+            Bpf::start(&home, records.iter_mut().filter_map(|it| it.survivor(&home)).collect())
+        }
         Lifetime::OnDemand => Err(bpf::needs_service()),
     };
     let bpf_status = match &loaded {
@@ -137,7 +139,7 @@ async fn serve(agent: &Shared, listener: UnixListener, lifetime: Lifetime) -> Re
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut tick = tokio::time::interval(TICK);
     let socket = agent.borrow().home.socket();
-    let mut idle_ticks = 0;
+    let (mut idle_ticks, mut syncing) = (0, None);
     spawn_local(Agent::stream_events(agent.clone()));
     loop {
         tokio::select! {
@@ -156,19 +158,27 @@ async fn serve(agent: &Shared, listener: UnixListener, lifetime: Lifetime) -> Re
             },
             _ = tick.tick() => {
                 let mut agent = agent.borrow_mut();
+                agent.end_overdue_calls();
                 agent.flush(None);
+                if syncing.as_ref().is_none_or(JoinHandle::is_finished) {
+                    syncing = agent.audit.checkpoint().map(spawn_blocking);
+                }
                 idle_ticks = if agent.is_idle() { idle_ticks + 1 } else { 0 };
-                let is_unwanted = idle_ticks > IDLE_TICKS || idle_ticks > 0 && !socket.exists();
+                let is_unwanted = idle_ticks > IDLE_TICKS || !agent.is_in_use() && !socket.exists();
                 if lifetime == Lifetime::OnDemand && is_unwanted {
                     break;
                 }
             }
         }
     }
+    if let Some(syncing) = syncing {
+        syncing.await?;
+    }
     // The hooks stay pinned, and so sandboxes stay confined. With none left, nothing need stay.
     let mut agent = agent.borrow_mut();
     agent.flush(None);
-    if !agent.has_sandboxes() {
+    agent.audit.checkpoint().into_iter().for_each(|sync| sync());
+    if agent.sandboxes.is_empty() {
         let _ = fs::remove_file(socket);
         agent.bpf.take().map_or(Ok(()), Bpf::unpin)?;
     }

@@ -1,24 +1,29 @@
 //! The agent's sandboxes, from their opening to their end.
 
 use std::cell::RefCell;
+use std::collections::hash_map::Entry as Slot;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail};
-use hcp_common::limits;
+use anyhow::{Context, Result, bail, ensure};
+use hcp_common::kernel::Doors;
+use hcp_common::{Labels, limits};
 use tokio::task::{spawn_blocking, spawn_local};
 
 use super::audit::Audit;
-use super::bpf::{Bpf, Cgroup};
+use super::bpf::{self, Bpf};
 use super::sandbox::{Record, Sandbox, Supervisor};
+use super::user::User;
+use crate::host::clock;
 use crate::host::locations::AgentHome;
 use crate::host::process::Process;
 use crate::policy::config::check_name;
+use crate::policy::live::Live;
 use crate::policy::rule::Policy;
 use crate::policy::table::Table;
+use crate::policy::tools::LabelSet;
 use crate::problem::Problem;
-use crate::wire::denial::Denial;
-use crate::wire::{About, AgentStatus, BpfStatus, Enforcer, SandboxId, Status};
+use crate::wire::{About, AgentStatus, BpfStatus, Enforcer, HandleStatus, Note, SandboxId, Status};
 
 /// The agent has one thread, and no borrow is held across an await.
 pub type Shared = Rc<RefCell<Agent>>;
@@ -36,33 +41,94 @@ pub struct Agent {
     pub audit: Audit,
     /// Open connections, by user.
     pub connections: HashMap<u32, usize>,
+    pub users: HashMap<u32, User>,
+    pub sandboxes: BTreeMap<SandboxId, Sandbox>,
+    pub by_cgroup: HashMap<u64, SandboxId>,
     status: AgentStatus,
-    sandboxes: BTreeMap<SandboxId, Sandbox>,
-    by_cgroup: HashMap<u64, SandboxId>,
     last_id: SandboxId,
+}
+
+/// One sandbox, and all that working on it takes.
+pub struct Parts<'a> {
+    pub sandbox: &'a mut Sandbox,
+    pub user: &'a mut User,
+    pub audit: &'a mut Audit,
+    pub bpf: Option<&'a mut Bpf>,
+    pub home: &'a AgentHome,
+}
+
+impl Parts<'_> {
+    /// Changes the leases or the resolved addresses, if it is the kernel that holds them.
+    pub fn in_kernel<T>(&mut self, change: impl FnOnce(&mut Live) -> T) -> Result<()> {
+        let (Some(bpf), Some(installed)) = (&mut self.bpf, &self.sandbox.record.installed) else {
+            return Ok(());
+        };
+        change(&mut self.sandbox.live);
+        bpf.maps.mirror(installed, &mut self.sandbox.live)
+    }
+
+    /// The sandbox's labels, given those that its broker has seen.
+    pub fn labels(&mut self, opened: Labels) -> Result<LabelSet> {
+        let record = &mut self.sandbox.record;
+        record.opened |= opened;
+        if let (Some(bpf), Some(installed)) = (&self.bpf, &record.installed) {
+            record.opened |= bpf.maps.labels(installed)?;
+        }
+        Ok(self.sandbox.labels())
+    }
 }
 
 impl Agent {
     pub fn new(home: AgentHome, status: AgentStatus, bpf: Option<Bpf>) -> Shared {
+        let (connections, users, sandboxes, by_cgroup) = Default::default();
+        // Ids go into the log, so they go on rising across restarts.
+        let last_id = jiff::Timestamp::now().as_millisecond().unsigned_abs();
+        let audit = Audit::new(home.log.clone());
         Rc::new(RefCell::new(Self {
-            audit: Audit::new(home.log.clone()),
             home,
             bpf,
-            connections: HashMap::new(),
+            audit,
+            connections,
+            users,
+            sandboxes,
+            by_cgroup,
             status,
-            sandboxes: BTreeMap::new(),
-            by_cgroup: HashMap::new(),
-            // Ids go into the log, so they go on rising across restarts.
-            last_id: jiff::Timestamp::now().as_millisecond().unsigned_abs(),
+            last_id,
         }))
+    }
+
+    pub fn user<'a>(
+        users: &'a mut HashMap<u32, User>,
+        home: &AgentHome,
+        uid: u32,
+    ) -> Result<&'a mut User> {
+        Ok(match users.entry(uid) {
+            Slot::Occupied(slot) => slot.into_mut(),
+            Slot::Vacant(slot) => slot.insert(User::load(home.state.join(uid.to_string()))?),
+        })
+    }
+
+    pub fn parts(&mut self, id: SandboxId) -> Result<Parts<'_>> {
+        let Self { sandboxes, users, audit, bpf, home, .. } = self;
+        let sandbox = sandboxes.get_mut(&id).context("the sandbox has ended")?;
+        Ok(Parts {
+            user: Self::user(users, home, sandbox.record.uid)?,
+            sandbox,
+            audit,
+            bpf: bpf.as_mut(),
+            home,
+        })
     }
 
     /// Takes over the sandboxes of an earlier agent.
     pub fn adopt(agent: &Shared, records: Vec<Record>) {
+        let this = &mut *agent.borrow_mut();
         for record in records {
-            Self::insert(agent, record);
+            if let Err(error) = Self::insert(agent, this, record) {
+                tracing::error!("cannot take over a sandbox: {error:#}");
+            }
         }
-        agent.borrow_mut().flush(None);
+        this.flush(None);
     }
 
     pub fn open(
@@ -71,13 +137,11 @@ impl Agent {
         about: About,
         asked: Option<Enforcer>,
         policy: Policy,
-    ) -> Result<(SandboxId, Enforcer)> {
-        let mut this = agent.borrow_mut();
-        check_name(&about.server)?;
-        check_name(&about.principal)?;
-        let own = this.owned_by(peer.uid).count();
+    ) -> Result<SandboxId> {
+        let this = &mut *agent.borrow_mut();
+        check_about(&about)?;
         for (count, limit, whose) in [
-            (own, limits::SANDBOXES_PER_USER, "a user"),
+            (this.owned_by(peer.uid).count(), limits::SANDBOXES_PER_USER, "a user"),
             (this.sandboxes.len(), limits::SANDBOXES, "a host"),
         ] {
             if count >= limit {
@@ -96,180 +160,211 @@ impl Agent {
             _ => Enforcer::Landlock,
         };
         this.last_id += 1;
-        let record = Record {
-            id: this.last_id,
-            uid: peer.uid,
-            about,
-            enforcer,
-            policy,
-            started: jiff::Timestamp::now(),
-            supervisor: Supervisor::of(peer.pid)?,
-            cgroup: None,
-            installed: None,
-        };
+        let record =
+            Record::new(this.last_id, peer.uid, about, enforcer, policy, Supervisor::of(peer.pid)?);
         if enforcer == Enforcer::Landlock {
             record.save(&this.home)?;
         }
-        let id = record.id;
-        drop(this);
-        Self::insert(agent, record);
-        Ok((id, enforcer))
+        Self::insert(agent, this, record)?;
+        Ok(this.last_id)
     }
 
     /// Keeps a sandbox for as long as its supervisor lives.
-    fn insert(agent: &Shared, record: Record) {
+    fn insert(agent: &Shared, this: &mut Self, record: Record) -> Result<()> {
         let (id, supervisor) = (record.id, record.supervisor.open());
-        let mut this = agent.borrow_mut();
         this.last_id = this.last_id.max(id);
         this.by_cgroup.extend(record.cgroup.as_ref().map(|cgroup| (cgroup.id, id)));
         this.sandboxes.insert(id, Sandbox::new(record));
-        let agent = agent.clone();
+        let watched = agent.clone();
         spawn_local(async move {
             if let Some(supervisor) = supervisor {
                 let _ = supervisor.exited().await;
             }
-            Self::close(&agent, id).await;
+            Self::close(&watched, id).await;
         });
+        Self::refresh(agent, this, id)
+    }
+
+    /// Holds a sandbox to its policy as that stands now, in the engine and in the kernel together.
+    pub fn refresh(agent: &Shared, this: &mut Self, id: SandboxId) -> Result<()> {
+        let Parts { sandbox, user, .. } = this.parts(id)?;
+        let policy =
+            user.amendments_of(&sandbox.record.about).apply(&sandbox.record.planned, clock::now());
+        let deadline = policy.rules.iter().filter_map(|rule| rule.until).min();
+        sandbox.set_policy(policy);
+        let expired = agent.clone();
+        let timer = deadline.map(|deadline| {
+            spawn_local(async move {
+                clock::approach(deadline).await;
+                let _ = Self::refresh(&expired, &mut expired.borrow_mut(), id);
+            })
+        });
+        std::mem::replace(&mut sandbox.timer, timer).iter().for_each(|it| it.abort());
+        if sandbox.record.installed.is_none() {
+            return Ok(());
+        }
+        let swapped = this.table_for(id).and_then(|table| {
+            let Parts { sandbox, bpf: Some(bpf), .. } = this.parts(id)? else {
+                bail!("the agent is stopping")
+            };
+            bpf.maps.swap(sandbox.record.installed.as_mut().context("not confined")?, &table)
+        });
+        let agent = agent.clone();
+        match swapped {
+            Ok(retired) => drop(spawn_local(async move {
+                // A hook that began under the old policy must find all of it, the denies above all.
+                if spawn_blocking(bpf::wait_for_hooks).await.is_ok_and(|waited| waited.is_ok()) {
+                    agent.borrow_mut().bpf.iter_mut().for_each(|bpf| bpf.maps.forget(&retired));
+                }
+            })),
+            // It must not go on with rights that were taken away.
+            Err(error) => {
+                spawn_local(async move { Self::close(&agent, id).await });
+                return Err(
+                    error.context("the server was stopped, since its rules could not be changed")
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Moves the supervisor's waiting child into a new cgroup, and gives that the sandbox's rules.
-    pub async fn confine(agent: &Shared, id: SandboxId, child: Process) -> Result<()> {
+    pub async fn confine(
+        agent: &Shared,
+        id: SandboxId,
+        child: Process,
+        doors: Doors,
+    ) -> Result<()> {
         let cgroup = {
             let Self { sandboxes, bpf, by_cgroup, home, .. } = &mut *agent.borrow_mut();
             let record = &mut sandboxes.get_mut(&id).context("the sandbox has ended")?.record;
-            let bpf = bpf.as_ref().filter(|_| record.enforcer == Enforcer::Bpf);
-            let bpf =
-                bpf.filter(|_| record.cgroup.is_none()).context("nothing is to be confined")?;
-            let parent = bpf.cgroups.of_child(&child, record.supervisor.pid, record.uid)?;
-            if by_cgroup.contains_key(&parent.id) {
-                bail!("a sandbox cannot hold another");
-            }
+            let bpf = bpf
+                .as_ref()
+                .filter(|_| record.enforcer == Enforcer::Bpf && record.cgroup.is_none());
+            let parent = bpf.context("nothing is to be confined")?.cgroups.of_child(
+                &child,
+                record.supervisor.pid,
+                record.uid,
+            )?;
+            ensure!(!by_cgroup.contains_key(&parent.id), "a sandbox cannot hold another");
             let cgroup = record.cgroup.insert(parent.create_child(id)?).clone();
+            record.doors = doors;
             by_cgroup.insert(cgroup.id, id);
             record.save(home)?;
             cgroup
         };
         // The kernel waits for an RCU grace period here, so the tables are built meanwhile.
-        let moved = spawn_blocking(move || cgroup.admit(&child));
-        let prepared = agent.borrow_mut().prepare(id);
+        let (cgroup_id, moved) = (cgroup.id, spawn_blocking(move || cgroup.admit(&child)));
+        let prepared = {
+            let this = &mut *agent.borrow_mut();
+            this.table_for(id).and_then(|table| {
+                let Parts { sandbox, bpf: Some(bpf), .. } = this.parts(id)? else {
+                    bail!("the agent is stopping")
+                };
+                let installed =
+                    sandbox.record.installed.insert(bpf.maps.install(cgroup_id, doors, &table)?);
+                bpf.maps.mirror(installed, &mut sandbox.live)
+            })
+        };
         moved.await??;
         prepared?;
-        let Self { sandboxes, bpf: Some(bpf), .. } = &mut *agent.borrow_mut() else {
-            bail!("the agent is stopping");
+        let this = &mut *agent.borrow_mut();
+        let Parts { sandbox, bpf: Some(bpf), .. } = this.parts(id)? else {
+            bail!("the agent is stopping")
         };
-        match sandboxes.get(&id).map(|sandbox| &sandbox.record) {
-            Some(Record { cgroup: Some(cgroup), installed: Some(installed), .. }) => {
-                bpf.maps.enforce(cgroup, installed)
-            }
-            _ => bail!("the sandbox has ended"),
-        }
+        bpf.maps.enforce(sandbox.record.installed.as_ref().context("the sandbox has ended")?)
     }
 
-    fn prepare(&mut self, id: SandboxId) -> Result<()> {
-        let record = &self.sandboxes.get(&id).context("the sandbox has ended")?.record;
-        let table = Table::compile(&record.policy)?;
-        let installed = self.owned_by(record.uid).filter_map(|own| own.record.installed.as_ref());
-        let entries = installed.map(|installed| installed.entries()).sum::<usize>();
-        if entries + table.entries.len() > limits::TABLE_ENTRIES_PER_USER {
-            let limit = limits::TABLE_ENTRIES_PER_USER;
+    /// Compiles a sandbox's policy for the kernel, within its user's share of the table.
+    fn table_for(&self, id: SandboxId) -> Result<Table> {
+        let sandbox = self.sandboxes.get(&id).context("the sandbox has ended")?;
+        let table = Table::compile(&sandbox.policy)?;
+        let others = self.owned_by(sandbox.record.uid).filter(|it| it.record.id != id);
+        let entries: usize =
+            others.filter_map(|it| Some(it.record.installed.as_ref()?.entries())).sum();
+        if entries + table.entries().len() > limits::TABLE_ENTRIES_PER_USER {
+            let cause = format!(
+                "a user is limited to {} table entries in the kernel",
+                limits::TABLE_ENTRIES_PER_USER
+            );
             bail!(
-                Problem::new(format!("a user is limited to {limit} table entries in the kernel"))
+                Problem::new(cause)
                     .help("stop some servers, or grant directories in place of files")
             );
         }
-        if let (Some(bpf), Some(sandbox)) = (&mut self.bpf, self.sandboxes.get_mut(&id)) {
-            sandbox.record.installed = Some(bpf.maps.install(&table)?);
-        }
-        Ok(())
+        Ok(table)
     }
 
     /// Kills what is left of a sandbox, and only then lets go of its rules.
-    pub async fn close(agent: &Shared, id: SandboxId) {
+    pub async fn close(agent: &Shared, id: SandboxId) -> Vec<Note> {
         let cgroup = agent.borrow().sandboxes.get(&id).and_then(|it| it.record.cgroup.clone());
         if let Some(cgroup) = &cgroup {
             cgroup.destroy().await;
         }
         let this = &mut *agent.borrow_mut();
         this.flush(Some(id));
-        let Some(Sandbox { record, .. }) = this.sandboxes.remove(&id) else { return };
-        if let Some(Cgroup { id: cgroup, .. }) = record.cgroup {
-            this.by_cgroup.remove(&cgroup);
-            if let (Some(bpf), Some(installed)) = (&mut this.bpf, &record.installed) {
-                bpf.maps.release(cgroup, installed);
-            }
+        let Some(Sandbox { record, live, notes, timer, .. }) = this.sandboxes.remove(&id) else {
+            return Vec::new();
+        };
+        timer.iter().for_each(|it| it.abort());
+        record.cgroup.iter().for_each(|cgroup| _ = this.by_cgroup.remove(&cgroup.id));
+        if let (Some(bpf), Some(installed)) = (&mut this.bpf, &record.installed) {
+            bpf.maps.release(installed, &live);
         }
         record.remove(&this.home);
+        notes
     }
 
-    pub fn resume(&self, peer: Peer, id: SandboxId) -> Result<()> {
-        let record = self.sandboxes.get(&id).map(|sandbox| &sandbox.record);
-        let is_own = |record: &&Record| record.uid == peer.uid && record.supervisor.pid == peer.pid;
-        record.filter(is_own).map(drop).context("the agent does not know this sandbox")
+    pub fn status(&mut self, uid: u32) -> Result<Status> {
+        self.flush(None);
+        let ids: Vec<_> = self.owned_by(uid).map(|it| it.record.id).collect();
+        ids.into_iter().for_each(|id| drop(self.parts(id).and_then(|mut parts| parts.labels(0))));
+        let handles =
+            Self::user(&mut self.users, &self.home, uid)?.engine.handles.live().map(|(id, it)| {
+                HandleStatus {
+                    id: id.clone(),
+                    server: it.owner.server.clone(),
+                    principal: it.owner.principal.clone(),
+                    tool: it.tool.clone(),
+                    size: it.size,
+                    labels: it.labels.clone(),
+                    release: it.release,
+                }
+            });
+        let handles = handles.collect();
+        Ok(Status {
+            agent: self.status.clone(),
+            sandboxes: self.owned_by(uid).map(Sandbox::status).collect(),
+            handles,
+        })
     }
 
-    pub fn record_denials(&mut self, id: SandboxId, denials: Vec<Denial>, lost: u64) {
-        let Some(sandbox) = self.sandboxes.get_mut(&id) else { return };
-        sandbox.denials = sandbox.denials.saturating_add(lost).saturating_add(denials.len() as u64);
-        sandbox.throttle.add_lost(lost);
-        for denial in denials {
-            if let Some(denial) = sandbox.throttle.admit(denial) {
-                self.audit.denial(&sandbox.record, &denial, 1);
-            }
-        }
-    }
-
-    pub async fn stream_events(agent: Shared) {
-        let Some(Ok(ring)) = agent.borrow().bpf.as_ref().map(Bpf::readiness) else { return };
-        while ring.changed().await.is_ok() {
-            agent.borrow_mut().drain_events();
-            tokio::task::yield_now().await;
-        }
-    }
-
-    fn drain_events(&mut self) {
-        for (cgroup, denial) in self.bpf.as_mut().map(Bpf::take_events).unwrap_or_default() {
-            if let Some(&id) = self.by_cgroup.get(&cgroup) {
-                self.record_denials(id, vec![denial], 0);
-            }
-        }
-    }
-
-    /// Writes out all that is waiting, for one sandbox or for every one.
-    pub fn flush(&mut self, only: Option<SandboxId>) {
-        self.drain_events();
-        let range = only.map_or(0..=SandboxId::MAX, |id| id..=id);
-        for (_, sandbox) in self.sandboxes.range_mut(range) {
-            let Sandbox { record, throttle, denials } = sandbox;
-            if let (Some(bpf), Some(cgroup), Some(installed)) =
-                (&self.bpf, &record.cgroup, &mut record.installed)
-            {
-                let lost = bpf.maps.newly_lost(cgroup.id, installed);
-                throttle.add_lost(lost);
-                *denials += lost;
-            }
-            self.audit.summary(record, throttle.take_summary());
-        }
-    }
-
-    pub fn status(&self, uid: u32) -> Status {
-        let sandboxes = self.owned_by(uid).map(Sandbox::status).collect();
-        Status { agent: self.status.clone(), sandboxes }
-    }
-
-    pub fn policy(&self, uid: u32, server: &str) -> Option<Policy> {
-        let mut records = self.owned_by(uid).map(|sandbox| &sandbox.record);
-        records.rfind(|record| record.about.server == server).map(|record| record.policy.clone())
-    }
-
-    fn owned_by(&self, uid: u32) -> impl DoubleEndedIterator<Item = &Sandbox> {
+    pub fn owned_by(&self, uid: u32) -> impl DoubleEndedIterator<Item = &Sandbox> {
         self.sandboxes.values().filter(move |sandbox| sandbox.record.uid == uid)
     }
 
-    pub fn has_sandboxes(&self) -> bool {
-        !self.sandboxes.is_empty()
+    pub fn is_idle(&mut self) -> bool {
+        let loose_ends = self.users.values_mut().map(User::has_loose_ends).filter(|&it| it).count();
+        loose_ends == 0 && !self.is_in_use()
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.sandboxes.is_empty() && self.connections.values().all(|&count| count == 0)
+    pub fn is_in_use(&self) -> bool {
+        !self.sandboxes.is_empty() || self.connections.values().any(|&count| count != 0)
     }
+}
+
+/// These end up in file names.
+pub fn check_about(about: &About) -> Result<()> {
+    for name in [&about.server, &about.principal]
+        .map(String::as_str)
+        .into_iter()
+        .chain(about.key.splitn(2, '@'))
+    {
+        check_name(name)?;
+    }
+    ensure!(
+        about.conversation.len() <= 128 && about.program.len() <= 4 * limits::PATH_BYTES,
+        "a name is too long"
+    );
+    Ok(())
 }

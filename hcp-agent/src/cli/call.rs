@@ -4,15 +4,20 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
+use tokio::io::duplex;
+use tokio::time::timeout;
 
 use super::options::Sandbox;
 use super::output;
+use crate::supervisor::Session;
 use crate::supervisor::mcp::caller::Caller;
-use crate::supervisor::{Mode, Session};
+use crate::supervisor::mcp::relay;
+use crate::supervisor::resolve::Streams;
 use crate::text::printable;
 
 /// How long a server has to save its work once its input has closed.
 const GRACE: Duration = Duration::from_secs(2);
+const PIPE_BYTES: usize = 1 << 16;
 
 #[derive(clap::Args)]
 pub struct Call {
@@ -38,22 +43,26 @@ pub fn assignment(word: &str) -> Result<(String, String), &'static str> {
 
 impl Call {
     pub async fn run(self) -> Result<u8> {
-        let mut session =
-            Session::start(&self.sandbox.request(self.command)?, Mode::Server).await?;
-        let (input, output) = session.pipes.take().context("the server has no pipes")?;
-        let result = {
-            let call = async { Caller::new(output, input).call(&self.tool, &self.arguments).await };
-            let mut exit = std::pin::pin!(session.wait());
-            let mut call = std::pin::pin!(call);
+        let session = Session::start(self.sandbox.request(self.command)?, Streams::Piped).await?;
+        let ((from_caller, to_proxy), (from_proxy, to_caller)) =
+            (duplex(PIPE_BYTES), duplex(PIPE_BYTES));
+        let mut relayed =
+            std::pin::pin!(relay(session, Box::pin(from_caller), Box::pin(to_caller)));
+        let mut caller = Caller::new(from_proxy, to_proxy);
+        let (result, has_exited) = {
+            let mut call = std::pin::pin!(caller.call(&self.tool, &self.arguments));
             tokio::select! {
-                result = &mut call => {
-                    let _ = tokio::time::timeout(GRACE, exit).await;
-                    result
+                result = &mut call => (result, false),
+                status = &mut relayed => {
+                    status?;
+                    (timeout(Duration::ZERO, call).await.context("the server exited before it answered")?, true)
                 }
-                _ = &mut exit => tokio::time::timeout(GRACE, call).await.context("the client is gone")?,
             }
         };
-        session.finish().await;
+        caller.hang_up().await;
+        if !has_exited {
+            let _ = timeout(GRACE, relayed).await;
+        }
         let result = result?;
         if self.json { output::json(&result) } else { print(&result) }?;
         Ok((result["isError"] == true).into())

@@ -1,9 +1,13 @@
 use std::ffi::OsString;
+use std::io::Write;
 
 use anyhow::Result;
 
 use super::options::Sandbox;
-use crate::supervisor::{Mode, Session};
+use crate::problem::Problem;
+use crate::supervisor::Session;
+use crate::supervisor::mcp::notes;
+use crate::supervisor::resolve::Streams;
 
 #[derive(clap::Args)]
 pub struct Exec {
@@ -16,9 +20,12 @@ pub struct Exec {
 
 impl Exec {
     pub async fn run(self) -> Result<u8> {
-        let session = Session::start(&self.sandbox.request(self.command)?, Mode::Program).await?;
-        let status = session.wait().await;
-        session.finish().await;
-        status
+        let session =
+            Session::start(self.sandbox.request(self.command)?, Streams::Inherited).await?;
+        let (status, about) = (session.wait().await, session.guard.about.clone());
+        if let Some(explanation) = notes::explain(&about, &session.finish().await, None) {
+            let _ = writeln!(std::io::stderr(), "{explanation}");
+        }
+        Ok(status?.unwrap_or(Problem::FAILED))
     }
 }

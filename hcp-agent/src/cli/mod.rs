@@ -1,12 +1,15 @@
 //! The command line: one file for each command.
 
 mod agent;
+mod approve;
 mod audit;
 mod call;
 mod doctor;
 mod exec;
+mod grant;
 mod options;
 mod output;
+mod revoke;
 mod run;
 mod status;
 mod why;
@@ -43,6 +46,12 @@ enum Command {
     Exec(exec::Exec),
     /// Call one tool of a confined MCP server
     Call(call::Call),
+    /// Give a server more rights
+    Grant(grant::Grant),
+    /// Take rights away from a server
+    Revoke(revoke::Revoke),
+    /// Answer the calls and the changed tools that wait for you
+    Approve(approve::Approve),
     /// List the sandboxes that are running
     Status(status::Status),
     /// Say whether something is allowed, and by which rule
@@ -70,6 +79,9 @@ pub fn main() -> ExitCode {
         Command::Run(command) => block_on(command.run()),
         Command::Exec(command) => block_on(command.run()),
         Command::Call(command) => block_on(command.run()),
+        Command::Grant(command) => block_on(command.run()),
+        Command::Revoke(command) => block_on(command.run()),
+        Command::Approve(command) => block_on(command.run()),
         Command::Status(command) => block_on(command.run()),
         Command::Why(command) => block_on(command.run()),
         Command::Audit(command) => block_on(command.run()),

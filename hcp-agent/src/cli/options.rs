@@ -20,14 +20,14 @@ pub struct Rights {
     write: Vec<String>,
     /// Take removal away from --write
     #[arg(long)]
-    no_delete: bool,
+    pub no_delete: bool,
     /// Refuse a path, a name (.env, config/keys) or a suffix (*.pem), even in a granted tree
     #[arg(long, value_name = "PATTERN")]
     deny: Vec<String>,
     /// Run a program, or those in a directory
     #[arg(long, value_name = "PROGRAM")]
     exec: Vec<String>,
-    /// Connect to an address, a network or unix:PATH; the port is 443 or 80 unless given
+    /// Connect to a name, *.suffix, * (any public host), an address, a network or unix:PATH; the port is 443 or 80 unless given
     #[arg(long, value_name = "HOST[:PORT]")]
     connect: Vec<String>,
     /// Accept connections, on loopback unless ADDR says otherwise
@@ -36,19 +36,37 @@ pub struct Rights {
     /// Pass a variable on, or set it
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
-    /// process, bluetooth, camera, microphone or speaker
+    /// process, bluetooth, camera, microphone, speaker or sampling
     #[arg(long, value_name = "NAME")]
     permit: Vec<String>,
 }
 
 impl Rights {
+    /// A request for these rights alone.
+    pub fn request(self) -> Result<Request> {
+        Request::gather(Options {
+            no_delete: self.no_delete,
+            rights: self.typed(),
+            ..Options::default()
+        })
+    }
+
     /// Each right's key and value.
-    pub fn typed(self) -> Vec<(&'static str, String)> {
+    fn typed(self) -> Vec<(&'static str, String)> {
         let Self { read, write, deny, exec, connect, listen, env, permit, no_delete: _ } = self;
         let values = [read, write, deny, exec, connect, listen, env, permit];
         let keys = crate::policy::right::Right::KEYS.into_iter().zip(values);
         keys.flat_map(|(key, values)| values.into_iter().map(move |value| (key, value))).collect()
     }
+}
+
+#[derive(Args)]
+pub struct Whose {
+    /// The server, as `hcp status` names it
+    pub name: String,
+    /// Whom the server acts for
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    pub principal: String,
 }
 
 #[derive(Args)]
@@ -67,6 +85,12 @@ pub struct Sandbox {
     /// Whom the server acts for [default: default]
     #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
     principal: Option<String>,
+    /// Share handles and labels with the servers that have this id [default: those of one client]
+    #[arg(long, value_name = "ID", help_heading = "Sandbox")]
+    conversation: Option<String>,
+    /// End the rights after this long, as in 30m, 8h or 7d
+    #[arg(long, value_name = "TIME", help_heading = "Sandbox")]
+    expires: Option<String>,
     #[arg(long, value_enum, ignore_case = true, default_value_t = Choice::Auto, help_heading = "Sandbox")]
     enforcer: Choice,
 }
@@ -80,14 +104,14 @@ enum Choice {
 }
 
 impl Sandbox {
-    /// The name, if no right was given with it.
-    pub fn name_alone(&self) -> Option<&str> {
-        let has_rights = self.policy.is_some() || !self.rights.clone().typed().is_empty();
-        self.name.as_deref().filter(|_| !has_rights)
+    /// Whether a server is named, and no right is given with it.
+    pub fn has_name_alone(&self) -> bool {
+        self.name.is_some() && self.policy.is_none() && self.rights.clone().typed().is_empty()
     }
 
     pub fn request(self, command: Vec<OsString>) -> Result<Request> {
-        let Self { rights, name, policy, manifest, principal, enforcer } = self;
+        let Self { rights, name, policy, manifest, principal, conversation, expires, enforcer } =
+            self;
         let enforcer = match enforcer {
             Choice::Auto => None,
             Choice::Bpf => Some(Enforcer::Bpf),
@@ -100,6 +124,8 @@ impl Sandbox {
             no_delete,
             name,
             principal,
+            conversation,
+            expires,
             policy,
             manifest,
             enforcer,

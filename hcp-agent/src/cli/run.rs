@@ -3,8 +3,9 @@ use std::ffi::OsString;
 use anyhow::Result;
 
 use super::options::Sandbox;
-use crate::supervisor::mcp::relay;
-use crate::supervisor::{Mode, Session};
+use crate::supervisor::Session;
+use crate::supervisor::mcp::{relay, stdio};
+use crate::supervisor::resolve::Streams;
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -17,10 +18,7 @@ pub struct Run {
 
 impl Run {
     pub async fn run(self) -> Result<u8> {
-        let mut session =
-            Session::start(&self.sandbox.request(self.command)?, Mode::Server).await?;
-        let status = relay::run(&mut session).await;
-        session.finish().await;
-        status
+        let session = Session::start(self.sandbox.request(self.command)?, Streams::Piped).await?;
+        relay(session, stdio::input()?, stdio::output()?).await
     }
 }

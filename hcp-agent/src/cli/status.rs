@@ -35,11 +35,26 @@ impl Status {
             BpfStatus::Unavailable { .. } => "not available (see `hcp doctor`)",
         };
         writeln!(io::stdout(), "agent: {}; bpf {bpf}", describe(&status.agent))?;
+        if !status.handles.is_empty() {
+            let rows = status.handles.into_iter().map(|it| {
+                let labels = Vec::from_iter(it.labels).join(", ");
+                [
+                    it.id,
+                    it.server,
+                    it.tool,
+                    it.size.to_string(),
+                    crate::text::name_of(it.release),
+                    labels,
+                ]
+            });
+            let head = ["HANDLE", "SERVER", "TOOL", "BYTES", "RELEASE", "LABELS"];
+            output::table([head.map(String::from)].into_iter().chain(rows))?;
+        }
         if status.sandboxes.is_empty() {
             writeln!(io::stdout(), "no sandbox is running")?;
             return Ok(0);
         }
-        let head = ["SERVER", "PRINCIPAL", "ENFORCER", "PID", "UP", "DENIALS", "RIGHTS"];
+        let head = ["SERVER", "PRINCIPAL", "ENFORCER", "PID", "UP", "DENIALS", "LABELS", "RIGHTS"];
         let rows = status.sandboxes.into_iter().map(|it| {
             let up = jiff::Timestamp::now().duration_since(it.started).as_secs();
             [
@@ -49,6 +64,7 @@ impl Status {
                 it.supervisor.to_string(),
                 format!("{:#}", jiff::SignedDuration::from_secs(up)),
                 it.denials.to_string(),
+                Vec::from_iter(it.labels).join(", "),
                 it.rights.join(", "),
             ]
         });

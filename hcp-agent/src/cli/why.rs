@@ -1,34 +1,35 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::json;
 
+use super::call::assignment;
 use super::options::Sandbox;
 use super::output;
 use crate::policy::rule::{Origin, Policy};
-use crate::supervisor::question::{self, Question};
-use crate::supervisor::resolve::{self, Streams};
+use crate::supervisor::question::{Question, Subject};
 use crate::text::printable;
-use crate::wire::denial::explain;
-use crate::wire::entry::name_of;
-use crate::wire::{Reply, Request};
 
-/// It exits with 0 if the action is allowed, and with 1 if it is not.
+/// It does nothing and records nothing. It exits with 0 if the action is allowed, and else with 1.
 #[derive(clap::Args)]
 #[command(after_help = "\
 With --name alone it asks about the running server of that name. Otherwise it takes the same
-rights as `hcp run`, and starts nothing.
+rights as `hcp run`.
 
 Examples:
   hcp why --name files read ~/.ssh/id_ed25519
+  hcp why --name files call write_file path=README.md
   hcp why --write . write .git/hooks/pre-commit
   hcp why --all -- node server.js")]
 pub struct Why {
     #[arg(value_enum, ignore_case = true, required_unless_present = "all", requires = "resource")]
     action: Option<Question>,
-    /// A path, a program or an address
+    /// A path, a program, a host or a tool
     resource: Option<String>,
+    /// The arguments of a call
+    #[arg(value_name = "ARG=VALUE", value_parser = assignment)]
+    arguments: Vec<(String, String)>,
     /// List every rule, the baseline and the built-in denies too
     #[arg(long, conflicts_with = "action")]
     all: bool,
@@ -44,41 +45,29 @@ pub struct Why {
 
 impl Why {
     pub async fn run(self) -> Result<u8> {
-        let live = self.sandbox.name_alone().filter(|_| self.command.is_empty()).map(str::to_owned);
-        let request = self.sandbox.request(self.command)?;
-        let running = match live {
-            Some(server) => {
-                match super::connect().await?.ask(&Request::Policy { server }, &[]).await? {
-                    Reply::Policy(policy) => policy,
-                    other => bail!(other.unexpected()),
-                }
-            }
-            None => None,
-        };
-        let policy = match running {
-            Some(policy) => policy,
-            None => resolve::plan(&request, Streams::Piped)?.policy,
-        };
+        let is_live = self.sandbox.has_name_alone() && self.command.is_empty();
+        let mut subject = Subject::find(self.sandbox.request(self.command)?, is_live).await?;
         let (Some(action), Some(resource)) = (self.action, &self.resource) else {
-            return list(&policy, self.json).map(|()| 0);
+            return list(&subject.policy, self.json).map(|()| 0);
         };
-
-        let answer = question::ask(&policy, &request, action, resource)?;
-        let (reason, allows) = (answer.verdict.reason, answer.verdict.allows());
-        let rule = policy.rule(answer.verdict.rule).map(ToString::to_string);
-        let fix = answer.resource.remedy(answer.action, reason).and_then(|right| right.flag());
-        let (action, resource) = (name_of(answer.action), answer.resource.to_string());
-        let decision = if allows { "allow" } else { "deny" };
+        let answer = subject.ask(action, resource, &self.arguments).await?;
         if self.json {
-            output::json(&json!({ "action": action, "resource": resource, "decision": decision,
-                "reason": reason, "rule": rule, "fix": fix }))?;
+            output::json(&answer)?;
         } else {
-            let mut out = io::stdout().lock();
-            writeln!(out, "{decision} {action} {}: {}", printable(&resource), explain(reason))?;
-            rule.iter().try_for_each(|rule| writeln!(out, "  rule: {}", printable(rule)))?;
-            fix.iter().try_for_each(|fix| writeln!(out, "  to allow: {fix}"))?;
+            let (mut out, decision) = (io::stdout().lock(), crate::text::name_of(answer.decision));
+            let line = format!(
+                "{decision} {} {}: {} ({})",
+                answer.action, answer.resource, answer.detail, answer.reason
+            );
+            writeln!(out, "{}", printable(&line))?;
+            answer.rule.iter().try_for_each(|rule| writeln!(out, "  rule: {}", printable(rule)))?;
+            answer
+                .leases
+                .iter()
+                .try_for_each(|held| writeln!(out, "  lease: {}", printable(held)))?;
+            answer.fix.iter().try_for_each(|fix| writeln!(out, "  to allow: {fix}"))?;
         }
-        Ok((!allows).into())
+        Ok((answer.decision != crate::wire::entry::Decision::Allow).into())
     }
 }
 
@@ -86,7 +75,8 @@ fn list(policy: &Policy, as_json: bool) -> Result<()> {
     let mut rows = Vec::new();
     for rule in &policy.rules {
         let (origin, own) = match &rule.origin {
-            Origin::Grant(right) => ("grant", Some(right.to_string())),
+            Origin::Grant(_) | Origin::Ended(..) => ("grant", Some(rule.to_string())),
+            Origin::Config => ("config", None),
             Origin::Baseline => ("baseline", None),
             Origin::BuiltIn => ("built-in", None),
         };
@@ -94,7 +84,7 @@ fn list(policy: &Policy, as_json: bool) -> Result<()> {
             rule.effects.iter().map(ToString::to_string).filter(|it| Some(it) != own.as_ref());
         rows.extend(own.iter().cloned().chain(effects).map(|text| [origin.to_owned(), text]));
     }
-    rows.sort_by_key(|[origin, _]| ["grant", "baseline"].map(|first| origin != first));
+    rows.sort_by_key(|[origin, _]| ["grant", "config", "baseline"].map(|first| origin != first));
     match as_json {
         true => rows.iter().try_for_each(|[origin, rule]| {
             output::json(&json!({ "origin": origin, "rule": rule }))

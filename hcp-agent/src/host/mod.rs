@@ -1,6 +1,8 @@
 //! What both sides need to know about the machine.
 
+pub mod clock;
 pub mod locations;
 pub mod mounts;
 pub mod process;
 pub mod readiness;
+pub mod store;

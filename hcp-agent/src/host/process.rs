@@ -63,6 +63,11 @@ pub struct Stat {
 }
 
 impl Stat {
+    /// The name of the conversation of which this process is the client.
+    pub fn conversation(&self, pid: i32) -> String {
+        format!("pid:{pid}:{}", self.started)
+    }
+
     pub fn read(pid: i32) -> io::Result<Self> {
         let bytes = fs::read(format!("/proc/{pid}/stat"))?;
         // The name comes before these, and may hold anything.

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::document::{Member, Node};
-use super::pattern::Anchors;
+use super::document::Node;
+use super::network::Destination;
+use super::pattern::{Anchors, Pattern};
 use super::right::{Grant, Right};
+use super::tools::McpPolicy;
 use crate::problem::{Place, Problem, Source};
 
 /// The format that this release writes and reads. A file that names none has this one.
@@ -15,6 +17,21 @@ const VERSION: &str = "1";
 #[derive(Debug, Default)]
 pub struct Config {
     pub servers: BTreeMap<String, Server>,
+    /// Each label, and one thing that has it.
+    pub labels: Vec<(String, Labelled)>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Labelled {
+    Files(Pattern),
+    Variable(String),
+}
+
+/// Something granted that needs no lease.
+#[derive(Clone, Debug)]
+pub enum Standing {
+    Path(PathBuf),
+    Host(Destination),
 }
 
 /// One `[servers.NAME]` table.
@@ -22,6 +39,10 @@ pub struct Config {
 pub struct Server {
     pub grant: Grant,
     pub manifests: Vec<(PathBuf, Place)>,
+    /// In seconds from the start.
+    pub expires: Option<u64>,
+    pub standing: Vec<Standing>,
+    pub mcp: McpPolicy,
 }
 
 impl Config {
@@ -39,7 +60,25 @@ impl Config {
                     for server in member.node.named_members()? {
                         let name = check_name(server.key.trim());
                         let name = name.map_err(|problem| problem.at(&server.key_place))?;
-                        config.servers.insert(name, Server::parse(server, anchors)?);
+                        config.servers.insert(name, Server::parse(&server.node, anchors)?);
+                    }
+                }
+                "labels" => {
+                    for label in member.node.members()? {
+                        let name = check_name(&label.key.trim().to_lowercase())
+                            .map_err(|it| it.at(&label.key_place))?;
+                        for item in label.node.items() {
+                            let labelled = match item.text()?.split_once(':') {
+                                Some(("env", variable)) => {
+                                    Labelled::Variable(variable.trim().into())
+                                }
+                                _ => Labelled::Files(
+                                    Pattern::parse(item.text()?, anchors)
+                                        .map_err(|it| it.at(&item.place))?,
+                                ),
+                            };
+                            config.labels.push((name.clone(), labelled));
+                        }
                     }
                 }
                 word if Server::keys().any(|key| key == word) => {
@@ -47,7 +86,7 @@ impl Config {
                         .help("put a line such as [servers.files] above it")
                         .at(&member.key_place));
                 }
-                _ => return Err(member.unknown(["version", "servers"])),
+                _ => return Err(member.unknown(["version", "servers", "labels"])),
             }
         }
         Ok(config)
@@ -56,12 +95,15 @@ impl Config {
 
 impl Server {
     fn keys() -> impl Iterator<Item = &'static str> {
-        Right::KEYS.into_iter().chain(["no-delete", "manifest"])
+        Right::KEYS
+            .into_iter()
+            .chain(["no-delete", "manifest", "expires", "standing"])
+            .chain(McpPolicy::KEYS)
     }
 
-    fn parse(table: &Member, anchors: Anchors) -> Result<Self, Problem> {
+    pub fn parse(table: &Node, anchors: Anchors) -> Result<Self, Problem> {
         let mut server = Self::default();
-        for member in table.node.members()? {
+        for member in table.members()? {
             let node = &member.node;
             match member.word().as_str() {
                 "no-delete" => server.grant.no_delete = node.flag()?,
@@ -69,6 +111,21 @@ impl Server {
                     let path = anchors.path(node.text()?).map_err(|bad| bad.at(&node.place))?;
                     server.manifests.push((path, node.place.clone()));
                 }
+                "expires" => {
+                    server.expires = Some(seconds(node.text()?).map_err(|it| it.at(&node.place))?)
+                }
+                "standing" => {
+                    for item in node.items() {
+                        let standing = match item.text()? {
+                            path if path.starts_with(['/', '~', '.']) => {
+                                anchors.path(path).map(Standing::Path)
+                            }
+                            host => Destination::parse(host, anchors).map(Standing::Host),
+                        };
+                        server.standing.push(standing.map_err(|it| it.at(&item.place))?);
+                    }
+                }
+                key if McpPolicy::KEYS.contains(&key) => server.mcp.set(member, anchors)?,
                 key if Right::KEYS.contains(&key) => {
                     for item in node.items() {
                         server.grant.add(key, item.text()?, item.place.clone(), anchors)?;
@@ -82,8 +139,25 @@ impl Server {
 
     pub fn merge(&mut self, other: Self) -> Result<(), Problem> {
         self.manifests.extend(other.manifests);
+        self.expires = self.expires.into_iter().chain(other.expires).min();
+        self.standing.extend(other.standing);
+        self.mcp.merge(other.mcp);
         self.grant.merge(other.grant)
     }
+}
+
+/// A length of time such as `8h`, `1h 30m` or `7d`, in seconds.
+pub fn seconds(typed: &str) -> Result<u64, Problem> {
+    let span = typed.to_lowercase().parse::<jiff::Span>().ok();
+    let duration =
+        span.and_then(|it| it.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
+    let seconds = duration
+        .and_then(|it| u64::try_from(it.as_secs()).ok())
+        .filter(|&it| (1..1 << 32).contains(&it));
+    seconds.ok_or_else(|| {
+        Problem::new(format!("`{typed}` is not a length of time"))
+            .help("write it as 90s, 30m, 8h or 7d")
+    })
 }
 
 /// The name of a server or a principal. It ends up in file names and in suggested commands.

@@ -95,7 +95,7 @@ impl Permission {
                 "it is carried by the D-Bus or X11 socket, and either is a way out of any sandbox",
             ));
         }
-        let known = Self::PERMITS.map(Self::permit_name);
+        let known = Self::PERMITS.map(Self::permit_name).into_iter().chain(["sampling"]);
         let permit = Self::PERMITS.into_iter().find(is_meant);
         permit.ok_or_else(|| Problem::unknown("permit", &word, known))
     }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
+use super::hosts::Hosts;
 use super::pattern::Anchors;
 use crate::problem::Problem;
 use crate::text;
@@ -31,6 +32,10 @@ impl Ports {
             _ => Err(Problem::new(format!("`{typed}` is not a port"))
                 .help("use a number from 1 to 65535, or * for any")),
         }
+    }
+
+    pub fn includes(&self, port: u16) -> bool {
+        *self == Self::Any || self.numbers().contains(&port)
     }
 
     /// The ports, with zero for any.
@@ -59,6 +64,7 @@ pub enum Destination {
     Network(IpNet, Ports),
     /// Both loopback addresses.
     Localhost(Ports),
+    Host(Hosts, Ports),
     Unix(#[serde(with = "super::raw_path")] PathBuf),
 }
 
@@ -82,9 +88,7 @@ impl Destination {
         let network = host.parse().or_else(|_| host.parse::<IpAddr>().map(IpNet::from));
         match network {
             Ok(network) => Ok(Self::Network(canonical(network)?, ports)),
-            Err(_) => Err(Problem::new(format!("`{host}` is not an address or a network")).help(
-                "write it as 192.0.2.7:443, 10.0.0.0/8:5432, [2001:db8::1]:443 or unix:PATH",
-            )),
+            Err(_) => Ok(Self::Host(Hosts::parse(host)?, ports)),
         }
     }
 
@@ -97,10 +101,22 @@ impl Destination {
     }
 }
 
+impl Destination {
+    /// The addresses that the kernel judges with no relay.
+    pub fn networks(&self) -> Option<(Vec<IpNet>, Ports)> {
+        match self {
+            Self::Network(network, ports) => Some((vec![*network], *ports)),
+            Self::Localhost(ports) => Some((LOOPBACK.map(IpNet::from).into(), *ports)),
+            Self::Host(..) | Self::Unix(_) => None,
+        }
+    }
+}
+
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Localhost(ports) => write!(f, "localhost{ports}"),
+            Self::Host(hosts, ports) => write!(f, "{hosts}{ports}"),
             Self::Unix(path) => write!(f, "unix:{}", text::from_path(path)),
             Self::Network(network, ports) => {
                 let host = match network.prefix_len() == network.max_prefix_len() {
@@ -213,6 +229,9 @@ mod tests {
             ("::1", "[::1]"),
             ("[::FFFF:192.0.2.7]:*", "192.0.2.7:*"),
             ("fd00::/8:443", "[fd00::/8]:443"),
+            ("API.Example.com.", "api.example.com"),
+            ("*.bücher.example:8443", "*.xn--bcher-kva.example:8443"),
+            ("*:*", "*:*"),
             ("LocalHost:80", "localhost:80"),
             ("UNIX:~/a.sock", "unix:/home/u/a.sock"),
         ] {
@@ -227,6 +246,11 @@ mod tests {
         assert!(connect("https://u@example.com:8443/v1").contains("write `example.com:8443`"));
         assert!(connect("192.0.2.7:0").contains("not a port"));
         assert!(connect("[::1]80").contains("not a port"));
+        for typed in
+            ["0x7f.1", "2130706433", "10.0.0.256", "a.*.example", "*example.com", "a b", "a..b", ""]
+        {
+            assert!(connect(typed).starts_with('!'), "{typed}");
+        }
         assert!(connect("unix:@x").contains("abstract"));
         assert!(Listener::parse("127.0.0.1").is_err());
     }

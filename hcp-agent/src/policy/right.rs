@@ -24,6 +24,8 @@ pub enum Right {
     Listen(Listener),
     Env(Variable),
     Permit(Permission),
+    /// Ask the client's model for completions. It is written `permit sampling`.
+    Sampling,
 }
 
 /// A variable to pass on. Its value may be a secret, so it is never shown, sent or stored.
@@ -56,6 +58,7 @@ impl Right {
             "connect" => Self::Connect(Destination::parse(typed.trim(), anchors)?),
             "listen" => Self::Listen(Listener::parse(typed.trim())?),
             "env" => Self::Env(variable(typed)?),
+            "permit" if typed.trim().eq_ignore_ascii_case("sampling") => Self::Sampling,
             "permit" => Self::Permit(Permission::parse_permit(typed)?),
             _ => return Err(Problem::unknown("right", key, Self::KEYS)),
         })
@@ -70,7 +73,7 @@ impl Right {
             Self::Connect(_) => "connect",
             Self::Listen(_) => "listen",
             Self::Env(_) => "env",
-            Self::Permit(_) => "permit",
+            Self::Permit(_) | Self::Sampling => "permit",
         }
     }
 
@@ -82,6 +85,7 @@ impl Right {
             Self::Listen(listener) => listener.to_string(),
             Self::Env(variable) => variable.name.clone(),
             Self::Permit(permission) => permission.permit_name().to_owned(),
+            Self::Sampling => "sampling".into(),
         }
     }
 
@@ -99,7 +103,7 @@ impl Right {
         Some(match self {
             Self::Read(_) => Permission::FilesystemRead,
             Self::Write(_) => Permission::FilesystemWrite,
-            Self::Deny(_) => return None,
+            Self::Deny(_) | Self::Sampling => return None,
             Self::Exec(_) => Permission::SystemExec,
             Self::Connect(_) => Permission::NetworkClient,
             Self::Listen(_) => Permission::NetworkServer,

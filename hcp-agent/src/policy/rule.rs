@@ -3,11 +3,13 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use hcp_common::{DenyClass, Rights, RuleId};
+use hcp_common::{BootTime, DenyClass, Labels, Rights, RuleId};
 use serde::{Deserialize, Serialize};
 
+use super::network::Destination;
 use super::pattern::Pattern;
 use super::right::Right;
+use super::tools::McpPolicy;
 use crate::text;
 
 /// What `write` gives.
@@ -18,16 +20,24 @@ pub const EXEC: Rights = Rights::READ.with(Rights::EXEC);
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     pub rules: Vec<Rule>,
+    /// Whether granted files, and granted hosts, can be used only under a lease.
+    pub leases_files: bool,
+    pub leases_network: bool,
+    pub mcp: McpPolicy,
+    /// The names of the labels after `private`, in the order of their bits.
+    pub labels: Vec<String>,
+    /// The labels of the variables that the server is given.
+    pub secret_labels: Labels,
 }
 
 impl Policy {
     pub fn push(&mut self, origin: Origin, effect: Effect) {
-        self.rules.push(Rule { origin, effects: vec![effect] });
+        self.rules.push(Rule::new(origin, vec![effect]));
     }
 
     /// Adds a rule, unless the policy has the same already.
     pub fn add(&mut self, origin: Origin, effects: Vec<Effect>) {
-        let rule = Rule { origin, effects };
+        let rule = Rule::new(origin, effects);
         if !self.rules.contains(&rule) {
             self.rules.push(rule);
         }
@@ -39,6 +49,17 @@ impl Policy {
 
     pub fn effects(&self) -> impl Iterator<Item = &Effect> {
         self.rules.iter().flat_map(|rule| &rule.effects)
+    }
+
+    /// The names of the labels that a sandbox has taken on, with those of its secrets.
+    pub fn label_names(&self, opened: Labels) -> impl Iterator<Item = String> {
+        let bits = opened | self.secret_labels;
+        let names =
+            [super::tools::PRIVATE].into_iter().chain(self.labels.iter().map(String::as_str));
+        names
+            .zip(0..Labels::BITS)
+            .filter(move |(_, bit)| bits >> bit & 1 == 1)
+            .map(|(name, _)| name.to_owned())
     }
 
     /// The rights that the user granted.
@@ -55,6 +76,18 @@ impl Policy {
 pub struct Rule {
     pub origin: Origin,
     pub effects: Vec<Effect>,
+    /// When it expires.
+    pub until: Option<BootTime>,
+    /// The stored grant that it came from.
+    pub stored: Option<u64>,
+    /// The tools whose calls may use it. With none, all may.
+    pub tools: Vec<String>,
+}
+
+impl Rule {
+    pub fn new(origin: Origin, effects: Vec<Effect>) -> Self {
+        Self { origin, effects, until: None, stored: None, tools: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +98,16 @@ pub enum Origin {
     /// What programs need to start.
     Baseline,
     BuiltIn,
+    /// The user's, but no right: a label, or what needs no lease.
+    Config,
+    Ended(Right, Ending),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ending {
+    Revoked,
+    Expired,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +119,11 @@ pub enum Effect {
     Deny(Deny),
     /// A refusal here is not reported.
     Quiet(Pattern),
+    /// What is granted at this path needs no lease.
+    StandingPath(#[serde(with = "super::raw_path")] PathBuf),
+    StandingHost(Destination),
+    /// Opening what this matches labels the sandbox.
+    Label(Pattern, Labels),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -131,6 +179,8 @@ impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match (&self.origin, self.effects.first()) {
             (Origin::Grant(right), _) => right.fmt(f),
+            (Origin::Ended(right, ending), _) => write!(f, "{}: {right}", text::name_of(ending)),
+            (Origin::Config, Some(effect)) => effect.fmt(f),
             (Origin::Baseline, Some(effect)) => write!(f, "baseline: {effect}"),
             (Origin::BuiltIn, Some(effect)) => write!(f, "built-in: {effect}"),
             (_, None) => Ok(()),
@@ -142,6 +192,9 @@ impl fmt::Display for Effect {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Private(path) => write!(f, "private {}", text::from_path(path)),
+            Self::StandingPath(path) => write!(f, "standing {}", text::from_path(path)),
+            Self::StandingHost(destination) => write!(f, "standing {destination}"),
+            Self::Label(pattern, _) => write!(f, "label {pattern}"),
             Self::Quiet(pattern) => write!(f, "quiet {pattern}"),
             Self::Deny(Deny { pattern, rights, files_only, .. }) => {
                 let verb = if rights.contains(Rights::READ) { "deny" } else { "read-only" };

@@ -3,21 +3,25 @@
 use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use bytemuck::Zeroable;
 use hcp_common::limits::{NAME_BYTES, PATH_BYTES, SUFFIX_BYTES};
 use hcp_common::{
-    CHUNK, Cursor, Denial, Endpoint, Entry, Header, Key, Marks, NetQuery, Permits, Rights, RuleId,
-    Tables, Verdict, Walk, node,
+    BootTime, Cursor, Denial, Endpoint, Entry, Header, Key, Marks, Modes, NetQuery, Permits, Reach,
+    Reason, Rights, Route, RuleId, Tables, Transport, Verdict, Walk, node,
 };
 use ipnet::IpNet;
 use rustc_hash::FxHashMap;
 
+use super::hosts::{HostRules, Hosts};
+use super::live::Live;
 use super::manifest::Permission;
-use super::network::{Destination, LOOPBACK, Ports};
+use super::network::{Destination, Ports};
 use super::pattern::{Pattern, names};
 use super::right::Right;
-use super::rule::{Allow, Deny, Effect, Origin, Policy, Scope};
+use super::rule::{Allow, Deny, Effect, Origin, Policy, Rule, Scope};
+use super::trie::{self, Trie};
 use crate::problem::Problem;
 use crate::text;
 
@@ -25,21 +29,59 @@ use crate::text;
 #[derive(Clone, Debug, Default)]
 pub struct Table {
     pub header: Header,
-    pub entries: FxHashMap<Key, Entry>,
-    free_node: u32,
+    trie: Trie,
+    hosts: HostRules,
+    standing_hosts: HostRules,
+    /// With none, there is no lease, and nothing has expired.
+    present: Option<Present>,
+}
+
+/// What changes while a sandbox runs.
+#[derive(Clone, Debug)]
+pub struct Present {
+    pub live: Arc<RwLock<Live>>,
+    pub clock: fn() -> BootTime,
+}
+
+impl Present {
+    pub fn with<T>(&self, read: impl FnOnce(&Live) -> T) -> T {
+        read(&self.live.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub fn change<T>(&self, change: impl FnOnce(&mut Live) -> T) -> T {
+        change(&mut self.live.write().unwrap_or_else(PoisonError::into_inner))
+    }
 }
 
 impl Tables for &Table {
-    fn get(&self, key: &Key) -> Option<&Entry> {
-        self.entries.get(key)
+    fn get(self, key: &Key, into: &mut Entry) -> bool {
+        let found = match &self.present {
+            Some(present) if key.policy == Live::POLICY => present.with(|live| live.get(key)),
+            _ => self.trie.entries.get(key).copied(),
+        };
+        found.map(|entry| *into = entry).is_some()
+    }
+
+    fn now(self) -> BootTime {
+        self.present.as_ref().map_or(0, |present| (present.clock)())
     }
 }
 
 impl Table {
     pub fn compile(policy: &Policy) -> Result<Self, Problem> {
-        let entries = FxHashMap::with_capacity_and_hasher(512, Default::default());
-        let mut table = Self { header: Header::default(), entries, free_node: node::FIRST_FREE };
-        for (index, rule) in policy.rules.iter().enumerate() {
+        Self::compile_some(policy, |_| true)
+    }
+
+    /// Compiles only some of the rules, which keep their ids.
+    pub fn compile_some(policy: &Policy, is_kept: impl Fn(&Rule) -> bool) -> Result<Self, Problem> {
+        let mut table = Self::default();
+        table.trie.entries.reserve(512);
+        table.header.live = Live::POLICY;
+        table.header.deadline =
+            policy.rules.iter().filter_map(|rule| rule.until).min().unwrap_or(0);
+        table.set_mode(Modes::LEASES_FILES, policy.leases_files);
+        table.set_mode(Modes::LEASES_NETWORK, policy.leases_network);
+        for (index, rule) in policy.rules.iter().enumerate().filter(|(_, rule)| is_kept(rule)) {
             let id = RuleId::try_from(index + 1)
                 .map_err(|_| Problem::new("this policy has too many rules"))?;
             if let Origin::Grant(right) = &rule.origin {
@@ -47,10 +89,32 @@ impl Table {
             }
             for effect in &rule.effects {
                 check(effect)?;
-                table.add_effect(id, effect);
+                table.add_effect(id, effect, matches!(rule.origin, Origin::Grant(_)));
             }
         }
         Ok(table)
+    }
+
+    /// The same rules, deciding with the leases and the time of a running sandbox.
+    pub fn at(self, present: &Present) -> Self {
+        Self { present: Some(present.clone()), ..self }
+    }
+
+    /// The same rules, as if all that is granted were leased.
+    pub fn unleased(mut self) -> Self {
+        self.set_mode(Modes::LEASES_FILES.with(Modes::LEASES_NETWORK), false);
+        self
+    }
+
+    pub fn entries(&self) -> &FxHashMap<Key, Entry> {
+        &self.trie.entries
+    }
+
+    /// The header, with the deadline taken into account.
+    pub fn current_header(&self) -> Header {
+        let mut header = self.header;
+        header.check_deadline(self);
+        header
     }
 
     /// A walk that stands at `path`, which must be absolute and have no symlink or `..` in it.
@@ -67,16 +131,45 @@ impl Table {
         self.walk(path).cursor
     }
 
-    pub fn connect(&self, to: SocketAddr) -> Verdict {
-        NetQuery::default().connect(self, &self.header, to.into())
+    pub fn connect(&self, to: SocketAddr, transport: Transport) -> (Verdict, Route) {
+        NetQuery::default().connect(self, &self.current_header(), to.into(), transport)
     }
 
     pub fn bind(&self, on: SocketAddr) -> Verdict {
-        NetQuery::default().bind(self, &self.header, on.into())
+        NetQuery::default().bind(self, &self.current_header(), on.into())
     }
 
     pub fn listen(&self, on: SocketAddr) -> Verdict {
-        NetQuery::default().listen(self, &self.header, on.into())
+        NetQuery::default().listen(self, &self.current_header(), on.into())
+    }
+
+    pub fn hosts(&self) -> &HostRules {
+        &self.hosts
+    }
+
+    /// May the sandbox reach a host by name, on this port or else on any?
+    pub fn host(&self, name: &str, port: Option<u16>) -> Verdict {
+        let Some(rule) = self.hosts.find(name, port).next() else {
+            return Verdict::of(Reason::MissingGrant);
+        };
+        let modes = self.current_header().modes;
+        let is_leased = |present: &Present| present.with(|it| it.has_host(name, port, self.now()));
+        let reason = if modes.contains(Modes::EXPIRED) {
+            Reason::GrantExpired
+        } else if !modes.contains(Modes::LEASES_NETWORK)
+            || self.standing_hosts.find(name, port).next().is_some()
+            || self.present.as_ref().is_some_and(is_leased)
+        {
+            Reason::GrantMatched
+        } else {
+            Reason::NotLeased
+        };
+        Verdict { reason, rule: rule.id }
+    }
+
+    fn set_mode(&mut self, mode: Modes, is_on: bool) {
+        let modes = &mut self.header.modes;
+        *modes = if is_on { modes.with(mode) } else { modes.without(mode) };
     }
 
     fn add_right(&mut self, id: RuleId, right: &Right) {
@@ -86,11 +179,16 @@ impl Table {
             Right::Permit(Permission::NetworkBluetooth) => {
                 *permits = permits.with(Permits::BLUETOOTH);
             }
-            Right::Connect(Destination::Network(network, ports)) => {
-                self.add_networks(id, node::CONNECT, &[*network], *ports);
+            Right::Connect(Destination::Host(hosts, ports)) => {
+                self.set_mode(Modes::HOSTS, true);
+                self.hosts.add(hosts, *ports, id);
+                if *hosts == Hosts::Any {
+                    let every = [IpNet::V4(Default::default()), IpNet::V6(Default::default())];
+                    self.add_networks(id, node::PUBLIC, &every, *ports);
+                }
             }
-            Right::Connect(Destination::Localhost(ports)) => {
-                self.add_networks(id, node::CONNECT, &LOOPBACK.map(IpNet::from), *ports);
+            Right::Connect(to) if let Some((networks, ports)) = to.networks() => {
+                self.add_networks(id, node::CONNECT, &networks, ports);
             }
             Right::Listen(on) => self.add_networks(id, node::LISTEN, &on.networks(), on.ports),
             _ => {}
@@ -103,22 +201,40 @@ impl Table {
             self.header.prefix_lengths[prefix as usize / 64] |= 1 << (prefix % 64);
             for &port in ports.numbers() {
                 let label = Endpoint::from(SocketAddr::new(network.addr(), port)).label(prefix);
-                self.entries.entry(Key { policy: 0, node, label }).or_default().rules[0] = id;
+                let entry = Entry { until: BootTime::MAX, rules: [id; _], ..Entry::default() };
+                self.trie.entries.insert(Key { policy: 0, node, label }, entry);
             }
         }
     }
 
-    fn add_effect(&mut self, id: RuleId, effect: &Effect) {
+    fn add_effect(&mut self, id: RuleId, effect: &Effect, is_grant: bool) {
         match effect {
-            Effect::Allow(allow) => drop(self.add_allow(id, allow)),
+            Effect::Allow(allow) => drop(self.add_allow(id, allow, is_grant)),
             Effect::Private(path) => {
                 let rights = Rights::ALL.without(Rights::EXEC);
-                let entry = self.add_allow(id, &Allow::new(path, Scope::Tree, rights));
+                let entry = self.add_allow(id, &Allow::new(path, Scope::Tree, rights), false);
                 entry.marks = entry.marks.with(Marks::PRIVATE);
+            }
+            Effect::StandingPath(path) => {
+                for scope in [Scope::Tree, Scope::Scratch] {
+                    let entry = self.add_path(path, scope);
+                    entry.standing = entry.standing.with(trie::reach(scope, Rights::ALL));
+                }
+            }
+            Effect::StandingHost(Destination::Host(hosts, ports)) => {
+                self.standing_hosts.add(hosts, *ports, id);
+            }
+            Effect::StandingHost(to) => {
+                if let Some((networks, ports)) = to.networks() {
+                    self.add_networks(id, node::STANDING, &networks, ports);
+                }
             }
             Effect::Quiet(pattern) => {
                 let entry = self.add_pattern(pattern, |_| {});
                 entry.marks = entry.marks.with(Marks::QUIET);
+            }
+            Effect::Label(pattern, labels) => {
+                self.add_pattern(pattern, |above| above.labels_beneath |= labels).labels |= labels;
             }
             Effect::Deny(Deny { pattern, class, rights, files_only }) => {
                 let class = *class as usize;
@@ -132,59 +248,56 @@ impl Table {
         }
     }
 
-    fn add_allow(&mut self, id: RuleId, allow: &Allow) -> &mut Entry {
-        let mut names: Vec<&[u8]> = [&b""[..]].into_iter().chain(names(&allow.path)).collect();
-        let last = names.pop().unwrap_or_default();
-        let mut directory = node::ALLOWS;
-        for (depth, name) in names.iter().enumerate() {
-            let entry = self.edge(directory, name);
-            entry.marks = entry.marks.with(Marks::INTERIOR);
-            if allow.scope == Scope::Dotted && depth + 1 == names.len() {
-                entry.marks = entry.marks.with(Marks::DOTTED);
-            }
-            directory = entry.next;
-        }
-        let space = match allow.scope {
-            Scope::Tree | Scope::Exact => 0,
-            Scope::Scratch => node::SCRATCH,
-            Scope::Dotted => node::DOTTED,
-        };
-        let entry = self.edge(directory + space, last);
-        let given = if allow.scope == Scope::Tree { &mut entry.tree } else { &mut entry.own };
-        *given = given.with(allow.rights);
+    fn add_allow(&mut self, id: RuleId, allow: &Allow, is_grant: bool) -> &mut Entry {
+        let entry = self.add_path(&allow.path, allow.scope);
+        let given: &mut Reach = if is_grant { &mut entry.granted } else { &mut entry.baseline };
+        *given = given.with(trie::reach(allow.scope, allow.rights));
         if allow.lifts {
             entry.lifts = entry.lifts.with(allow.rights);
         }
         for kind in [Rights::READ, Rights::MODIFY, Rights::EXEC, Rights::CONNECT] {
-            if allow.rights.intersects(kind) {
-                entry.rules[kind.lane()] = id;
+            // Where both allow something, the user's grant is the one to name.
+            let rule = &mut entry.rules[kind.lane()];
+            if allow.rights.intersects(kind) && (is_grant || *rule == 0) {
+                *rule = id;
             }
         }
         entry
     }
 
-    /// The entry that a pattern ends in. `above` gets each directory that the pattern names.
-    fn add_pattern(&mut self, pattern: &Pattern, above: impl Fn(&mut Entry)) -> &mut Entry {
-        let (mut from, mut names): (u32, Vec<&[u8]>) = match pattern {
-            Pattern::Prefix(path) => {
-                (node::DENIES, [&b""[..]].into_iter().chain(names(path)).collect())
+    fn add_path(&mut self, path: &Path, scope: Scope) -> &mut Entry {
+        let (above, last) = trie::split(path);
+        let mut directory = node::ALLOWS;
+        for (depth, name) in above.iter().enumerate() {
+            let entry = self.trie.edge(directory, name, |_| {});
+            entry.marks = entry.marks.with(Marks::INTERIOR);
+            if scope == Scope::Dotted && depth + 1 == above.len() {
+                entry.marks = entry.marks.with(Marks::DOTTED);
             }
-            Pattern::Name(name) => (node::NAMES, vec![name.as_bytes()]),
+            directory = entry.next;
+        }
+        self.trie.edge(directory + trie::space(scope), last, |_| {})
+    }
+
+    /// The entry that a pattern ends in. `mark` gets each directory that the pattern names.
+    fn add_pattern(&mut self, pattern: &Pattern, mark: impl Fn(&mut Entry)) -> &mut Entry {
+        let (mut from, (above, last)) = match pattern {
+            Pattern::Prefix(path) => (node::DENIES, trie::split(path)),
+            Pattern::Name(name) => (node::NAMES, (Vec::new(), name.as_bytes())),
             Pattern::Pair(first, second) => {
-                (node::NAMES, vec![first.as_bytes(), second.as_bytes()])
+                (node::NAMES, (vec![first.as_bytes()], second.as_bytes()))
             }
             Pattern::Suffix(suffix) => {
                 self.add_suffix_length(suffix.len() as u8);
-                (node::SUFFIXES, vec![suffix.as_bytes()])
+                (node::SUFFIXES, (Vec::new(), suffix.as_bytes()))
             }
         };
-        let last = names.pop().unwrap_or_default();
-        for name in names {
-            let entry = self.edge(from, &name.to_ascii_lowercase());
-            above(entry);
+        for name in above {
+            let entry = self.trie.edge(from, &name.to_ascii_lowercase(), |_| {});
+            mark(entry);
             from = entry.next;
         }
-        self.edge(from, &last.to_ascii_lowercase())
+        self.trie.edge(from, &last.to_ascii_lowercase(), |_| {})
     }
 
     fn add_suffix_length(&mut self, length: u8) {
@@ -194,26 +307,6 @@ impl Table {
             suffix_lengths[at] = length;
             *suffix_count += 1;
         }
-    }
-
-    /// The entry for `name` under a node, made if it is new.
-    fn edge(&mut self, mut from: u32, name: &[u8]) -> &mut Entry {
-        let (full, rest) = name.as_chunks::<CHUNK>();
-        for chunk in full {
-            from = self.chunk(from, chunk).next;
-        }
-        self.chunk(from, rest)
-    }
-
-    fn chunk(&mut self, node: u32, bytes: &[u8]) -> &mut Entry {
-        let mut padded = [0; CHUNK];
-        padded[..bytes.len()].copy_from_slice(bytes);
-        let label = bytemuck::cast::<_, [[u8; 8]; CHUNK / 8]>(padded).map(u64::from_le_bytes);
-        self.entries.entry(Key { policy: 0, node, label }).or_insert_with(|| {
-            let next = self.free_node;
-            self.free_node += node::STRIDE;
-            Entry { next, ..Entry::default() }
-        })
     }
 }
 
@@ -227,13 +320,22 @@ fn check(effect: &Effect) -> Result<(), Problem> {
             && names(path).all(is_name)
     };
     let is_valid = match effect {
-        Effect::Allow(Allow { path, .. }) | Effect::Private(path) => is_path(path),
-        Effect::Deny(Deny { pattern, .. }) | Effect::Quiet(pattern) => match pattern {
-            Pattern::Prefix(path) => is_path(path),
-            Pattern::Name(name) => is_name(name.as_bytes()),
-            Pattern::Pair(first, second) => is_name(first.as_bytes()) && is_name(second.as_bytes()),
-            Pattern::Suffix(suffix) => is_name(suffix.as_bytes()) && suffix.len() <= SUFFIX_BYTES,
-        },
+        Effect::StandingHost(_) => true,
+        Effect::Allow(Allow { path, .. }) | Effect::Private(path) | Effect::StandingPath(path) => {
+            is_path(path)
+        }
+        Effect::Deny(Deny { pattern, .. }) | Effect::Quiet(pattern) | Effect::Label(pattern, _) => {
+            match pattern {
+                Pattern::Prefix(path) => is_path(path),
+                Pattern::Name(name) => is_name(name.as_bytes()),
+                Pattern::Pair(first, second) => {
+                    is_name(first.as_bytes()) && is_name(second.as_bytes())
+                }
+                Pattern::Suffix(suffix) => {
+                    is_name(suffix.as_bytes()) && suffix.len() <= SUFFIX_BYTES
+                }
+            }
+        }
     };
     let cause = || format!("the rule `{}` is past a limit", text::printable(&effect.to_string()));
     is_valid.then_some(()).ok_or_else(|| Problem::new(cause()).help("use a shorter path"))

@@ -8,7 +8,8 @@ use anyhow::Result;
 
 use crate::host::locations::{Locations, create_private};
 use crate::policy::baseline::{CERTIFICATE_VARIABLES, VARIABLES};
-use crate::policy::right::{Grant, Right};
+use crate::policy::right::Right;
+use crate::policy::rule::Policy;
 
 const KEPT: [(&str, &str); 3] =
     [("XDG_CACHE_HOME", "cache"), ("XDG_STATE_HOME", "state"), ("XDG_DATA_HOME", "data")];
@@ -46,7 +47,7 @@ impl Private {
 }
 
 /// Keeps the safe variables of `inherited`, and those that were granted.
-pub fn filter(inherited: &Variables, grant: &Grant, private: &Private) -> Variables {
+pub fn filter(inherited: &Variables, policy: &Policy, private: &Private) -> Variables {
     let is_safe = |name: &str| {
         name.starts_with("LC_")
             || VARIABLES.contains(&name)
@@ -56,7 +57,7 @@ pub fn filter(inherited: &Variables, grant: &Grant, private: &Private) -> Variab
     variables.retain(|name, _| name.to_str().is_some_and(is_safe));
     variables.insert("TMPDIR".into(), private.temporary.clone().into());
     variables.extend(KEPT.map(|(name, below)| (name.into(), private.kept.join(below).into())));
-    for (right, _) in &grant.rights {
+    for right in policy.granted() {
         let Right::Env(variable) = right else { continue };
         let name = OsString::from(&variable.name);
         let value = variable.value.as_ref().map(OsString::from);

@@ -1,7 +1,10 @@
 //! The caller's side: it reads config, resolves paths, and starts and watches the server. It runs as
 //! the caller and holds no privilege.
 
+mod amender;
+mod egress;
 mod environment;
+mod guard;
 mod launch;
 mod link;
 pub mod mcp;
@@ -11,4 +14,11 @@ pub mod resolve;
 mod seccomp;
 mod session;
 
-pub use session::{Mode, Session};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use session::Session;
+
+/// No lock here guards anything that a panic could leave half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

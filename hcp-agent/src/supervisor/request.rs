@@ -7,13 +7,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use hcp_common::BootTime;
 use hcp_common::limits::FILE_BYTES;
+use nix::unistd::{Pid, getpid, getppid};
 
+use crate::host::clock;
 use crate::host::locations::Locations;
-use crate::policy::config::{Config, Server, check_name};
+use crate::host::process::Stat;
+use crate::policy::config::{Config, Labelled, Server, Standing, check_name, seconds};
 use crate::policy::manifest::Manifest;
 use crate::policy::pattern::Anchors;
 use crate::policy::right::Grant;
+use crate::policy::tools::McpPolicy;
 use crate::problem::{Place, Problem, Source};
 use crate::text;
 use crate::wire::Enforcer;
@@ -26,6 +31,8 @@ pub struct Options {
     pub no_delete: bool,
     pub name: Option<String>,
     pub principal: Option<String>,
+    pub conversation: Option<String>,
+    pub expires: Option<String>,
     pub policy: Option<PathBuf>,
     pub manifest: Option<PathBuf>,
     pub enforcer: Option<Enforcer>,
@@ -38,7 +45,15 @@ pub struct Request {
     /// `None` if the user chose none.
     pub name: Option<String>,
     pub principal: String,
+    pub conversation: String,
     pub grant: Grant,
+    /// When the grant expires.
+    pub until: Option<BootTime>,
+    pub standing: Vec<Standing>,
+    pub mcp: McpPolicy,
+    pub labels: Vec<(String, Labelled)>,
+    /// Whether any configured server can make handles.
+    pub knows_of_handles: bool,
     pub manifests: Vec<Manifest>,
     /// The files that this came from, which the server must not change.
     pub sources: Vec<PathBuf>,
@@ -65,8 +80,16 @@ impl Request {
         };
 
         let (mut server, mut sources) = (Server::default(), Vec::new());
+        let (mut labels, mut knows_of_handles) = (Vec::new(), false);
+        let mut read_config = |source: &Arc<Source>, path: &Path| -> Result<Config> {
+            let anchors = Anchors { home: &locations.home, base: path.parent().unwrap_or(path) };
+            let mut config = Config::parse(source, anchors)?;
+            labels.append(&mut config.labels);
+            knows_of_handles |= config.servers.values().any(|server| server.mcp.makes_handles());
+            Ok(config)
+        };
         if let Some((path, place)) = options.policy.as_ref().map(|path| in_place("policy", path)) {
-            let config = read_config(&read_required(&path, &place)?, &path, &locations)?;
+            let config = read_config(&read_required(&path, &place)?, &path)?;
             let chosen;
             (chosen, server) =
                 choose(config, name.as_deref()).map_err(|problem| problem.at(&place))?;
@@ -75,7 +98,7 @@ impl Request {
         }
         for path in [locations.system_config(), locations.user_config()] {
             let Some(source) = read_optional(&path)? else { continue };
-            let mut config = read_config(&source, &path, &locations)?;
+            let mut config = read_config(&source, &path)?;
             let Some(name) = &name else { continue };
             if let Some(configured) = config.servers.remove(name) {
                 server.merge(configured)?;
@@ -85,7 +108,27 @@ impl Request {
             }
         }
 
-        let Server { mut grant, mut manifests } = server;
+        let Server { mut grant, mut manifests, expires, standing, mcp } = server;
+        let flagged = options
+            .expires
+            .as_deref()
+            .map(|it| seconds(it).map_err(|bad| bad.at(&Place::flag("expires", it))));
+        let until = expires
+            .into_iter()
+            .chain(flagged.transpose()?)
+            .min()
+            .map(|it| clock::now().after(it).since_boot);
+        let conversation = match &options.conversation {
+            Some(name) => named("conversation", name)?,
+            None => {
+                // Its parent is out of sight when it is the first process of a container.
+                let client = [getppid(), getpid()].map(Pid::as_raw).into_iter();
+                client
+                    .filter_map(|pid| Some(Stat::read(pid).ok()?.conversation(pid)))
+                    .next()
+                    .unwrap_or_default()
+            }
+        };
         let anchors = Anchors { home: &locations.home, base: &directory };
         grant.no_delete |= options.no_delete;
         for (key, value) in &options.rights {
@@ -104,7 +147,13 @@ impl Request {
             manifests: manifests.collect::<Result<_>>()?,
             name,
             principal: principal.unwrap_or_else(|| "default".into()),
+            conversation,
             grant,
+            until,
+            standing,
+            mcp,
+            labels,
+            knows_of_handles,
             sources,
             enforcer: options.enforcer,
             command: options.command,
@@ -130,11 +179,6 @@ fn choose(mut config: Config, name: Option<&str>) -> Result<(String, Server), Pr
         None => Problem::new("this policy has several servers")
             .help(format!("choose one with --name: {}", names.join(", "))),
     })
-}
-
-fn read_config(source: &Arc<Source>, path: &Path, locations: &Locations) -> Result<Config> {
-    let anchors = Anchors { home: &locations.home, base: path.parent().unwrap_or(path) };
-    Ok(Config::parse(source, anchors)?)
 }
 
 fn read_required(path: &Path, place: &Place) -> Result<Arc<Source>> {

@@ -1,6 +1,7 @@
 //! One sandbox, from its start to the last of its processes.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use nix::fcntl::OFlag;
@@ -8,17 +9,21 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{getppid, pipe2};
 use tokio::net::unix::pipe;
+use tokio::sync::Notify;
 
+use super::amender::Amender;
+use super::egress::Egress;
+use super::guard::Guard;
 use super::launch::{self, Confinement, Start, Tree};
 use super::link::Link;
+use super::mcp::arguments::Resolver;
 use super::request::Request;
 use super::resolve::{self, Streams};
 use super::seccomp::Filter;
 use crate::host::process::{self, Process};
 use crate::host::readiness::Readiness;
-use crate::problem::Problem;
 use crate::wire::client::Client;
-use crate::wire::{self, Enforcer, Reply};
+use crate::wire::{self, Enforcer, Note, Own, Reply};
 
 const FORWARDED: [Signal; 6] = [
     Signal::SIGTERM,
@@ -29,84 +34,108 @@ const FORWARDED: [Signal; 6] = [
     Signal::SIGUSR2,
 ];
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    /// Any program, on the caller's own streams and terminal.
-    Program,
-    /// An MCP server, on pipes. It ends with its client.
-    Server,
-}
-
 pub struct Session {
-    /// The server's standard input and output, in [`Mode::Server`].
+    /// The server's standard input and output, unless it has the caller's.
     pub pipes: Option<(pipe::Sender, pipe::Receiver)>,
-    link: Link,
+    pub guard: Arc<Guard>,
+    pub resolver: Resolver,
+    /// Whether any configured server can make handles, this one included.
+    pub knows_of_handles: bool,
+    pub tools_changed: Arc<Notify>,
     server: Process,
     tree: Tree,
     signals: SignalFd,
+    /// A server ends with its client. A program may outlive whatever started it.
     client: Option<Process>,
-    mode: Mode,
+    streams: Streams,
 }
 
 impl Session {
     /// Starts a confined server. The caller must not have started a thread.
-    pub async fn start(request: &Request, mode: Mode) -> Result<Self> {
+    pub async fn start(request: Request, streams: Streams) -> Result<Self> {
         process::take_protected_name()?;
         process::drop_capabilities(&[])?;
-        let client = Process::open(getppid().as_raw()).ok().filter(|_| mode == Mode::Server);
-        let streams = if mode == Mode::Server { Streams::Piped } else { Streams::Inherited };
-        let plan = resolve::plan(request, streams)?;
+        let client = Process::open(getppid().as_raw()).ok().filter(|_| streams == Streams::Piped);
+        let plan = resolve::plan(&request, streams, &[], None)?;
 
         let home = request.locations.agent();
         let mut agent = Client::connect(&home).await?;
         let (about, policy) = (plan.about.clone(), plan.policy.clone());
         let open = wire::Request::Open { about, enforcer: request.enforcer, policy };
-        let (id, enforcer) = match agent.ask(&open, &[]).await? {
-            Reply::Opened { id, enforcer } => (id, enforcer),
+        let (id, enforcer, amendments) = match agent.ask(&open, &[]).await? {
+            Reply::Opened { id, enforcer, amendments } => (id, enforcer, amendments),
             other => bail!(other.unexpected()),
         };
-        if enforcer != Enforcer::Bpf {
-            bail!(Problem::new("the bpf enforcer is not available").help("`hcp doctor` says why"));
-        }
+        let (link, news) = Link::keep(agent, home, id);
+        let guard = Arc::new(Guard::new(plan.about.clone(), enforcer, link));
+        let resolver =
+            Resolver { home: request.locations.home.clone(), directory: request.directory.clone() };
+        let knows_of_handles = request.knows_of_handles;
+        let mut amender = Amender {
+            request,
+            streams,
+            plan,
+            guard: guard.clone(),
+            amendments: Default::default(),
+        };
+        amender.adopt(amendments).await?;
+        let (plan, policy) = (&mut amender.plan, guard.policy());
+        plan.drop_ended_variables(&policy);
 
         let forwarded = SigSet::from_iter(FORWARDED);
         forwarded.thread_block()?;
         let signals =
             SignalFd::with_flags(&forwarded, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        let (ours, theirs) = (mode == Mode::Server).then(server_pipes).transpose()?.unzip();
+        let (ours, theirs) = (streams == Streams::Piped).then(server_pipes).transpose()?.unzip();
         plan.private.create()?;
         let confinement = Confinement { filter: Filter::new(&[]) };
-        let waiting = launch::fork(Start { plan: &plan, confinement, pipes: theirs })?;
-        agent.ask(&wire::Request::Confine, &[waiting.process.as_fd()]).await?;
+        let waiting = launch::fork(Start { plan, confinement, pipes: theirs })?;
+        let egress = Egress::open(guard.clone()).await?;
+        let confine = wire::Request::Own(Own::Confine(egress.doors));
+        guard.link.exchange(confine, Some(waiting.process.0.try_clone()?)).await?;
         let (server, tree) = waiting.release()?;
 
+        let tools_changed = Arc::<Notify>::default();
+        tokio::task::spawn_local(amender.follow(news, egress, tools_changed.clone()));
         let pipes = ours.map(|(input, output)| -> Result<_> {
             Ok((pipe::Sender::from_owned_fd(input)?, pipe::Receiver::from_owned_fd(output)?))
         });
+        let pipes = pipes.transpose()?;
         Ok(Self {
-            pipes: pipes.transpose()?,
-            link: Link::keep(agent, home, id),
+            pipes,
+            guard,
+            resolver,
+            knows_of_handles,
+            tools_changed,
             server,
             tree,
             signals,
             client,
-            mode,
+            streams,
         })
     }
 
-    /// Waits for the server's exit status, passing signals on to it meanwhile.
-    pub async fn wait(&self) -> Result<u8> {
-        let client_gone = async {
-            match &self.client {
-                Some(client) => client.exited().await,
-                None => std::future::pending().await,
-            }
-        };
+    /// Waits for the server's exit status, passing signals on to it meanwhile. There is none if the
+    /// client went first.
+    pub async fn wait(&self) -> Result<Option<u8>> {
         tokio::select! {
             biased;
-            status = self.tree.wait() => status,
+            status = self.tree.wait() => status.map(Some),
             Err(error) = self.forward_signals() => Err(error),
-            _ = client_gone => Ok(128 + Signal::SIGHUP as u8),
+            () = self.client_gone() => Ok(None),
+        }
+    }
+
+    /// Returns once the client has gone or has asked this process to end.
+    pub async fn abandoned(&self) {
+        let signalled = async { Readiness::of(&self.signals)?.changed().await };
+        tokio::select! { () = self.client_gone() => {}, _ = signalled => {} }
+    }
+
+    async fn client_gone(&self) {
+        match &self.client {
+            Some(client) => drop(client.exited().await),
+            None => std::future::pending().await,
         }
     }
 
@@ -116,18 +145,19 @@ impl Session {
             signals.changed().await?;
             while let Some(signal) = self.signals.read_signal()? {
                 // A terminal signals its whole foreground group, which a program is still in.
-                if signal.ssi_code != libc::SI_KERNEL || self.mode == Mode::Server {
+                if signal.ssi_code != libc::SI_KERNEL || self.streams == Streams::Piped {
                     let _ = self.server.signal(signal.ssi_signo as i32);
                 }
             }
         }
     }
 
-    /// Kills what is left, and returns once the sandbox's denials are in the log.
-    pub async fn finish(self) {
+    /// Kills what is left. Returns the first things that the sandbox was refused, once all are in the log.
+    pub async fn finish(self) -> Vec<Note> {
         drop(self.tree);
-        if let Err(error) = self.link.ask(wire::Request::Close).await {
-            tracing::debug!("cannot close the sandbox: {error:#}");
+        match self.guard.link.ask(Own::Close).await {
+            Ok(Reply::Closed(notes)) => notes,
+            _ => Vec::new(),
         }
     }
 }

@@ -84,9 +84,9 @@ impl Channel {
         }
     }
 
-    /// The descriptors that have come so far.
-    pub fn take_descriptors(&mut self) -> Vec<OwnedFd> {
-        std::mem::take(&mut self.descriptors)
+    /// The oldest descriptor that has come. Each message takes as many as it says that it has.
+    pub fn take_descriptor(&mut self) -> Option<OwnedFd> {
+        (!self.descriptors.is_empty()).then(|| self.descriptors.remove(0))
     }
 }
 
@@ -149,7 +149,7 @@ mod tests {
         let (sent, received) = tokio::join!(near.send(&text, &with), far.receive::<String>());
         sent.unwrap();
         assert_eq!(received.unwrap(), Some(text));
-        assert_eq!(far.take_descriptors().len(), 1);
+        assert!(far.take_descriptor().is_some() && far.take_descriptor().is_none());
     }
 
     #[tokio::test]

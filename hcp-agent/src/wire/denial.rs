@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use hcp_common::{Action, Reason, Verdict};
 use serde::{Deserialize, Serialize};
 
+use crate::policy::hosts::Hosts;
 use crate::policy::manifest::Permission;
 use crate::policy::network::{Destination, Listener, Ports};
 use crate::policy::raw_path;
@@ -29,8 +30,17 @@ pub enum Resource {
     Unix(#[serde(with = "raw_path")] PathBuf),
     UnixAbstract(Vec<u8>),
     Address(SocketAddr),
-    Process { pid: u32, name: String },
-    Socket { family: u32, kind: u32, protocol: u32 },
+    /// A host by name. A DNS query has no port.
+    Host(String, Option<u16>),
+    Process {
+        pid: u32,
+        name: String,
+    },
+    Socket {
+        family: u32,
+        kind: u32,
+        protocol: u32,
+    },
 }
 
 impl Resource {
@@ -38,7 +48,14 @@ impl Resource {
     ///
     /// A built-in deny has one too, but that is for the user's eyes: see [`Reason::BuiltInDeny`].
     pub fn remedy(&self, action: Action, reason: Reason) -> Option<Right> {
-        if !matches!(reason, Reason::MissingGrant | Reason::BuiltInDeny | Reason::HarmlessProbe) {
+        if !matches!(
+            reason,
+            Reason::MissingGrant
+                | Reason::BuiltInDeny
+                | Reason::HarmlessProbe
+                | Reason::GrantExpired
+                | Reason::PrivateAddress
+        ) {
             return None;
         }
         Some(match (self, action) {
@@ -55,6 +72,11 @@ impl Resource {
             }),
             (Self::Address(to), _) => {
                 Right::Connect(Destination::Network(to.ip().into(), Ports::One(to.port())))
+            }
+            (Self::Host(name, port), _) => {
+                let ports =
+                    port.filter(|&port| !Ports::Web.includes(port)).map_or(Ports::Web, Ports::One);
+                Right::Connect(Destination::Host(Hosts::Name(name.clone()), ports))
             }
             (Self::Process { .. }, _) => Right::Permit(Permission::SystemProcess),
             (Self::Socket { .. }, _) => Right::Permit(Permission::NetworkBluetooth),
@@ -75,30 +97,12 @@ impl fmt::Display for Resource {
             Self::Unix(path) => write!(f, "unix:{}", text::from_path(path)),
             Self::UnixAbstract(name) => write!(f, "unix:@{}", text::from_bytes(name)),
             Self::Address(address) => address.fmt(f),
+            Self::Host(name, Some(port)) => write!(f, "{name}:{port}"),
+            Self::Host(name, None) => f.write_str(name),
             Self::Process { pid, name } => write!(f, "pid:{pid} ({name})"),
             Self::Socket { family, kind, protocol } => {
                 write!(f, "socket:family={family},type={kind},protocol={protocol}")
             }
         }
-    }
-}
-
-/// A reason in words.
-pub fn explain(reason: Reason) -> &'static str {
-    match reason {
-        Reason::GrantMatched => "a rule allows it",
-        Reason::MissingGrant => "nothing grants it",
-        Reason::HarmlessProbe => "nothing grants it, and runtimes do without it",
-        Reason::DenyRule => "a deny rule covers it",
-        Reason::BuiltInDeny => "a built-in deny covers it",
-        Reason::Protected => "it belongs to hcp or to another sandbox",
-        Reason::NoDelete => "no-delete is set",
-        Reason::WouldGainRight => "the new name would have a right that the old one lacks",
-        Reason::WouldRedirectGrant => "that would make a granted path lead elsewhere",
-        Reason::AmbiguousName => "a name in a case-folding directory must be ASCII",
-        Reason::PathTooLong => "a path is limited to 4,096 bytes and 512 components",
-        Reason::NoPath => "the file has no path in the sandbox",
-        Reason::NeverGranted => "no right gives it",
-        Reason::Undecided => "it changed while it was being judged",
     }
 }

@@ -25,12 +25,64 @@ pub struct Entry {
     pub program: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
-    /// The rule that decided.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// The number of the call within its sandbox.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<u64>,
+    /// The calls that were in flight when the kernel refused something, as `TOOL#NUMBER`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<String>,
+    /// The SHA-256 of the arguments, or of the result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handle: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<String>,
+    /// The grants that allowed a call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<String>,
+    /// The rule that refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
+    /// The reason in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
     /// What would allow it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
+    /// The `hash` of the entry before.
+    pub prev: String,
+}
+
+impl Entry {
+    /// The line for this entry, and its hash: the SHA-256 of all in the line that comes before `hash`.
+    pub fn seal(&self) -> serde_json::Result<(Vec<u8>, String)> {
+        let mut line = serde_json::to_vec(self)?;
+        line.pop();
+        let hash = crate::text::digest(&line);
+        line.extend([HASH_KEY, hash.as_bytes(), LINE_END].concat());
+        Ok((line, hash))
+    }
+}
+
+const HASH_KEY: &[u8] = br#","hash":""#;
+const LINE_END: &[u8] = b"\"}\n";
+
+/// The hash of a line, if it is the one that the line states.
+pub fn checked_hash(line: &[u8]) -> Option<String> {
+    let (rest, stated) = line.strip_suffix(LINE_END)?.split_last_chunk::<64>()?;
+    Some(crate::text::digest(rest.strip_suffix(HASH_KEY)?)).filter(|hash| hash.as_bytes() == stated)
+}
+
+/// Where a log begins and ends. The agent keeps it apart from the log, so that a cut is found.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Head {
+    /// The entries before this one were dropped at the size limit.
+    pub dropped: u64,
+    pub seq: u64,
+    pub hash: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,12 +99,4 @@ pub enum Decision {
     Allow,
     #[default]
     Deny,
-}
-
-/// The name that serde gives a variant, which is the one that users see.
-pub fn name_of(variant: impl Serialize) -> String {
-    match serde_json::to_value(variant) {
-        Ok(serde_json::Value::String(name)) => name,
-        _ => String::new(),
-    }
 }

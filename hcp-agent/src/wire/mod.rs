@@ -5,13 +5,24 @@ pub mod client;
 pub mod denial;
 pub mod entry;
 pub mod reader;
+mod status;
 
-use std::fmt;
+use std::net::SocketAddr;
 
+use hcp_common::Labels;
+use hcp_common::kernel::Doors;
 use serde::{Deserialize, Serialize};
 
 use self::denial::Denial;
+use self::entry::Head;
+pub use self::status::{AgentStatus, BpfStatus, Enforcer, HandleStatus, SandboxStatus, Status};
+pub use crate::engine::About;
+use crate::engine::question::{CallId, Question, Refusal, Ruling};
+use crate::policy::amendment::Amendments;
+use crate::policy::live::Resolution;
+use crate::policy::right::Right;
 use crate::policy::rule::Policy;
+use crate::policy::tools::Release;
 
 /// Sent with every message. Raise it when the meaning or the encoding of one changes.
 pub const VERSION: u16 = 1;
@@ -26,24 +37,144 @@ pub enum Request {
         enforcer: Option<Enforcer>,
         policy: Policy,
     },
-    /// Puts the process whose pidfd comes with this message into the connection's sandbox.
-    Confine,
     /// Takes up a sandbox again, after the agent has restarted.
     Resume(SandboxId),
-    /// What the broker refused, and how many refusals it could not keep. It has no reply.
+    /// Something about the connection's own sandbox.
+    Own(Own),
+    Status,
+    /// The newest running sandbox of a server, and what has been granted and revoked.
+    Server {
+        principal: String,
+        server: String,
+    },
+    /// What the engine would say, with nothing done or recorded.
+    Explain {
+        about: About,
+        policy: Policy,
+        question: Question,
+    },
+    /// Brings the log up to date, and asks for its files.
+    Audit,
+    Amend {
+        principal: String,
+        server: String,
+        change: Change,
+    },
+    /// All that waits for the user.
+    Waiting,
+    Answer {
+        id: String,
+        is_given: bool,
+    },
+    AcceptTool(ToolChange),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Own {
+    /// Puts the process whose pidfd comes with this message into the sandbox.
+    Confine(Doors),
+    /// The policy again, with the stored grants resolved in it.
+    Replace(Policy),
+    /// The supervisor has taken in [`Reply::Amended`], or says why it could not.
+    Applied {
+        serial: u64,
+        failure: Option<String>,
+    },
+    /// What the supervisor refused, and how many refusals it could not keep.
     Denied {
         denials: Vec<Denial>,
         lost: u64,
     },
-    /// Ends the connection's sandbox. When the reply comes, its denials are in the log.
-    Close,
-    Status,
-    /// The policy of the newest sandbox of this name.
-    Policy {
-        server: String,
+    Resolved(Vec<Resolution>),
+    /// Where a connection from this address to the relay was meant to go.
+    Claim(SocketAddr),
+    Judge(Question),
+    /// A message that was refused before there was anything to judge.
+    Fault {
+        action: String,
+        refusal: Refusal,
     },
-    /// Brings the log up to date, and asks for its files.
-    Audit,
+    Renew(CallId),
+    Finish(Outcome),
+    /// The client is about to be shown something by a sandbox with these labels.
+    Show(Labels),
+    /// One page of a listing: each tool's name and canonical definition.
+    Pin {
+        page: Vec<(String, String)>,
+        is_first: bool,
+        is_last: bool,
+    },
+    /// Asks for a handle's data, to show to the model or else to pass to a tool.
+    Fetch {
+        handle: String,
+        is_for_pipe: bool,
+    },
+    /// When the reply comes, the sandbox's processes are gone and its denials are in the log.
+    Close,
+}
+
+impl Request {
+    /// Those that have none keep a round trip out of the path of a call.
+    pub fn has_reply(&self) -> bool {
+        match self {
+            Self::Own(Own::Finish(outcome)) => outcome.is_awaited,
+            Self::Own(
+                Own::Applied { .. } | Own::Denied { .. } | Own::Fault { .. } | Own::Renew(_),
+            ) => false,
+            _ => true,
+        }
+    }
+}
+
+/// How a call ended.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    pub call: CallId,
+    /// What the broker has seen opened. The agent asks the kernel for the rest.
+    pub labels: Labels,
+    /// Of the result. With none, the call was cancelled.
+    pub digest: Option<String>,
+    /// The server wants input, and the client will send the call again.
+    pub is_paused: bool,
+    /// Whether the client gets the result itself.
+    pub is_shown: bool,
+    /// The tool and its release, if the sealed memfd that comes with this is to become a handle.
+    pub handle: Option<(String, Release)>,
+    pub is_awaited: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Change {
+    Grant {
+        rights: Vec<Right>,
+        no_delete: bool,
+        tools: Vec<String>,
+        seconds: Option<u64>,
+    },
+    Revoke(Vec<Right>),
+    RevokeAll,
+    /// Forgets every revocation.
+    Restore,
+    /// One handle, or with `all` every one that the server made.
+    RevokeHandle(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ToolChange {
+    /// See [`About::pin_key`].
+    pub key: String,
+    pub tool: String,
+    pub pinned: Option<String>,
+    pub seen: String,
+}
+
+/// Something that a sandbox was refused, in words that a model may read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Note {
+    pub action: String,
+    pub resource: String,
+    pub cause: String,
+    pub right: Option<Right>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -56,76 +187,45 @@ pub enum Reply {
     Opened {
         id: SandboxId,
         enforcer: Enforcer,
+        amendments: Amendments,
     },
+    /// Answers no request: the sandbox's grants have changed.
+    Amended {
+        serial: u64,
+        amendments: Amendments,
+    },
+    /// Answers no request: the user has approved a tool that was hidden.
+    ToolsChanged,
+    Claimed(Option<SocketAddr>),
+    Ruled(Ruling),
+    Finished {
+        notes: Vec<Note>,
+        handle: Option<Result<String, Refusal>>,
+    },
+    Pinned {
+        hidden: Vec<String>,
+        has_handles: bool,
+    },
+    /// The data comes with it. With patterns, the model may see it only redacted by them.
+    Fetched(Result<Option<Vec<String>>, Refusal>),
+    Closed(Vec<Note>),
     Status(Status),
-    Policy(Option<Policy>),
+    Server {
+        running: Option<(About, Policy)>,
+        amendments: Amendments,
+    },
     /// The numbers of the log's segments, oldest first. Their descriptors come with this message.
-    Audit(Vec<u64>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Enforcer {
-    Bpf,
-    Landlock,
-}
-
-impl fmt::Display for Enforcer {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::Bpf => "bpf",
-            Self::Landlock => "landlock",
-        })
-    }
-}
-
-/// Who a sandbox is for.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct About {
-    pub server: String,
-    pub principal: String,
-    /// The program alone: arguments may hold secrets.
-    pub program: String,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Status {
-    pub agent: AgentStatus,
-    pub sandboxes: Vec<SandboxStatus>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct AgentStatus {
-    pub version: String,
-    pub pid: u32,
-    pub system: bool,
-    pub bpf: BpfStatus,
-}
-
-/// What the agent found by trying.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum BpfStatus {
-    /// With this many hooks attached, it saw an open work, be refused, and work once granted.
-    Proved {
-        hooks: usize,
+    Audit {
+        segments: Vec<u64>,
+        head: Head,
     },
-    Unavailable {
-        cause: String,
-        remedy: String,
+    Changed {
+        running: usize,
+        warnings: Vec<String>,
     },
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct SandboxStatus {
-    pub id: SandboxId,
-    pub server: String,
-    pub principal: String,
-    pub program: String,
-    pub enforcer: Enforcer,
-    /// The process id of its `hcp run`.
-    pub supervisor: i32,
-    pub started: jiff::Timestamp,
-    pub rights: Vec<String>,
-    pub denials: u64,
+    /// Each approval's id and prompt, and each tool that has changed.
+    Waiting {
+        approvals: Vec<(String, String)>,
+        tools: Vec<ToolChange>,
+    },
 }

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use anyhow::{Context, Result, bail};
 
 use super::client::Client;
-use super::entry::Entry;
+use super::entry::{Entry, Head, checked_hash};
 use super::{Reply, Request};
 
 pub struct Reader {
@@ -20,17 +20,19 @@ impl Reader {
         Self { agent, position: (0, 0) }
     }
 
-    /// Gives `each` the line and the entry of all that was written since the last call.
+    /// Gives `each` every line that was written since the last call, and the log's head.
     pub async fn read_new(
         &mut self,
-        mut each: impl FnMut(&[u8], Entry) -> Result<()>,
-    ) -> Result<()> {
-        let numbers = match self.agent.ask(&Request::Audit, &[]).await? {
-            Reply::Audit(numbers) => numbers,
+        mut each: impl FnMut(&[u8], &Head) -> Result<()>,
+    ) -> Result<Head> {
+        let (segments, head) = match self.agent.ask(&Request::Audit, &[]).await? {
+            Reply::Audit { segments, head } => (segments, head),
             other => bail!(other.unexpected()),
         };
         let mut line = Vec::new();
-        for (number, file) in numbers.into_iter().zip(self.agent.channel.take_descriptors()) {
+        for number in segments {
+            let file =
+                self.agent.channel.take_descriptor().context("the log's files did not come")?;
             if number < self.position.0 {
                 continue;
             }
@@ -38,15 +40,64 @@ impl Reader {
             let mut file = BufReader::with_capacity(1 << 16, File::from(file));
             file.seek(SeekFrom::Start(self.position.1))?;
             while file.read_until(b'\n', &mut line)? != 0 && line.ends_with(b"\n") {
-                let place = || {
-                    format!("segment {number} of the log is damaged at byte {}", self.position.1)
-                };
-                each(&line, serde_json::from_slice(&line).with_context(place)?)?;
+                each(&line, &head)?;
                 self.position.1 += line.len() as u64;
                 line.clear();
             }
             line.clear();
         }
-        Ok(())
+        Ok(head)
+    }
+
+    /// Follows the hash chain to the head. Returns the entries checked, and each fault.
+    pub async fn verify(mut self) -> Result<(u64, Vec<String>)> {
+        let mut chain = Chain::default();
+        let head = self.read_new(|line, head| Ok(chain.add(line, head))).await?;
+        Ok(chain.end(&head))
+    }
+}
+
+#[derive(Default)]
+pub struct Chain {
+    last: Option<(u64, Option<String>)>,
+    count: u64,
+    faults: Vec<String>,
+}
+
+impl Chain {
+    pub fn add(&mut self, line: &[u8], head: &Head) {
+        let (last, last_hash) = self.last.take().unwrap_or((head.dropped, None));
+        let (entry, hash) = (serde_json::from_slice::<Entry>(line).ok(), checked_hash(line));
+        let seq = entry.as_ref().filter(|_| hash.is_some()).map_or(last + 1, |entry| entry.seq);
+        self.faults.extend(match (entry, &hash) {
+            (None, _) | (_, None) => Some(format!("entry {seq} has been edited")),
+            // The head is stored after the log, so the oldest segment may not have gone yet.
+            _ if seq <= last && self.count == 0 => None,
+            _ if seq > last + 1 => Some(missing(last + 1, seq - 1)),
+            _ if seq <= last => Some(format!("entry {seq} is out of place")),
+            (Some(entry), _) if last_hash.is_some_and(|hash| hash != entry.prev) => {
+                Some(format!("entry {last} has been replaced"))
+            }
+            (_, Some(hash)) if seq == head.seq && *hash != head.hash => {
+                Some("the log has been rewritten".into())
+            }
+            _ => None,
+        });
+        self.faults.truncate(100);
+        (self.last, self.count) = (Some((seq, hash)), self.count + 1);
+    }
+
+    pub fn end(mut self, head: &Head) -> (u64, Vec<String>) {
+        let last = self.last.map_or(head.dropped, |(seq, _)| seq);
+        self.faults.extend((last < head.seq).then(|| missing(last + 1, head.seq)));
+        (self.count, self.faults)
+    }
+}
+
+fn missing(first: u64, last: u64) -> String {
+    if first == last {
+        format!("entry {first} is missing")
+    } else {
+        format!("entries {first} to {last} are missing")
     }
 }

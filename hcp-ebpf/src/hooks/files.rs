@@ -5,6 +5,8 @@ use hcp_common::{Action, Kind, Rights, Subject, Verdict, filesystem_verdict};
 use super::{hook, process};
 use crate::job::{Job, repeat};
 use crate::kernel::{self, Address, Place, kind_of, layout, member};
+use crate::maps::copy_words;
+use crate::report;
 
 const PROC_MAGIC: u64 = 0x9fa0;
 const DEVPTS_MAGIC: u64 = 0x1cd1;
@@ -21,6 +23,7 @@ hook!("lsm/file_open" fn file_open(job, argument) {
     // An exec starts by opening the program. The loader is opened so too, and need only be readable.
     let action = if flags & FMODE_EXEC == 0 { Action::of_open(needs) } else { Action::Exec };
     access(job, action, Place::of_file(file), needs)
+        .and(|| report::add_labels(job.event.cgroup, job.from.labels(needs)))
 });
 
 hook!(
@@ -125,7 +128,8 @@ fn change_attributes(job: &mut Job, dentry: Address) -> Verdict {
 #[inline(always)]
 fn access(job: &mut Job, action: Action, place: Place, needs: Rights) -> Verdict {
     let kind = kind_of(place.dentry);
-    job.about(action, Subject::Path).from = *job.locate(place, needs, kind);
+    job.about(action, Subject::Path).locate(place, needs, kind);
+    copy_words(&job.search.cursor, &mut job.from);
     let magic = magic_of(place);
     let special = match magic {
         PROC_MAGIC => process::entry_verdict(job, place.dentry, action),
@@ -145,12 +149,14 @@ fn create(job: &mut Job, place: Place, kind: Kind) -> Verdict {
 #[inline(always)]
 fn reparent(job: &mut Job, from: Place, to: Place, moves: bool) -> Verdict {
     let kind = kind_of(from.dentry);
-    job.to = *job.locate(to, Rights::NONE, kind);
+    job.locate(to, Rights::NONE, kind);
+    copy_words(&job.search.cursor, &mut job.to);
     let replaces_directory = kind_of(to.dentry) == Kind::Directory;
     filesystem_verdict(magic_of(to), Rights::CREATE)
         .and(|| job.to.may_arrive(kind, replaces_directory))
         .and(|| {
-            job.from = *job.locate(from, Rights::NONE, kind);
+            job.locate(from, Rights::NONE, kind);
+            copy_words(&job.search.cursor, &mut job.from);
             job.from.may_leave(&job.to, kind, moves)
         })
 }

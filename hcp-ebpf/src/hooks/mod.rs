@@ -3,6 +3,7 @@
 mod files;
 mod net;
 mod process;
+mod redirect;
 
 /// Declares a program whose body runs only for a task in a sandbox, and gives a verdict.
 macro_rules! hook {

@@ -1,6 +1,8 @@
 //! Sockets.
 
-use hcp_common::{Action, Endpoint, Kind, Reason, Rights, Subject, Verdict, socket_verdict};
+use hcp_common::{
+    Action, Endpoint, Kind, Reason, Rights, Subject, Transport, Verdict, socket_verdict,
+};
 
 use super::hook;
 use crate::job::Job;
@@ -8,6 +10,7 @@ use crate::kernel::{self, Address, Place, layout, masked, member};
 use crate::maps::Kernel;
 
 const AF_UNSPEC: u16 = 0;
+pub const SOCK_STREAM: u16 = 1;
 const AF_UNIX: u32 = 1;
 const AF_INET: u32 = 2;
 const AF_INET6: u32 = 10;
@@ -26,7 +29,7 @@ hook!("lsm/socket_connect" fn socket_connect(job, argument) {
     match kernel::read::<u16>(argument(1)) {
         // This dissolves a connection.
         AF_UNSPEC => Verdict::ALLOW,
-        _ => use_address(job, Action::Connect, argument(0), argument(1), argument(2) as u32),
+        _ => use_address(job, Some(Transport::Association), argument(0), argument(1), argument(2) as u32),
     }
 });
 
@@ -35,14 +38,14 @@ hook!(
     "lsm/socket_sendmsg" fn socket_sendmsg(job, argument) {
         let (name, length) = (member!(argument(1), msghdr_name), member!(argument(1), msghdr_name_length: u32));
         match name != 0 && length != 0 {
-            true => use_address(job, Action::Connect, argument(0), name, length),
+            true => use_address(job, Some(Transport::Datagram), argument(0), name, length),
             false => Verdict::ALLOW,
         }
     }
 );
 
 hook!("lsm/socket_bind" fn socket_bind(job, argument) {
-    use_address(job, Action::Listen, argument(0), argument(1), argument(2) as u32)
+    use_address(job, None, argument(0), argument(1), argument(2) as u32)
 });
 
 hook!(
@@ -76,22 +79,26 @@ hook!("lsm/unix_may_send" fn unix_may_send(job, argument) {
     }
 });
 
+/// `sending` is how a datagram socket would use the address. With none, the address is being bound.
 #[inline(always)]
 fn use_address(
     job: &mut Job,
-    action: Action,
+    sending: Option<Transport>,
     socket: Address,
     name: Address,
     length: u32,
 ) -> Verdict {
+    let action = if sending.is_some() { Action::Connect } else { Action::Listen };
     let family = member!(member!(socket, socket_sock), sock_family: u16).into();
     let sockaddr: [u64; 3] = kernel::read(name);
     if let Some(endpoint) = Endpoint::parse(family, &sockaddr) {
         job.about(action, Subject::Endpoint).event.endpoint = endpoint;
-        return match action {
-            Action::Listen => job.net.bind(Kernel, &job.walk.header, endpoint),
-            _ => job.net.connect(Kernel, &job.walk.header, endpoint),
+        let Some(datagram) = sending else {
+            return job.net.bind(Kernel, &job.walk.header, endpoint);
         };
+        let is_stream = member!(socket, socket_kind: u16) == SOCK_STREAM;
+        let transport = if is_stream { Transport::Stream } else { datagram };
+        return job.net.connect(Kernel, &job.walk.header, endpoint, transport).0;
     }
     // A path is judged once the kernel has resolved it. An abstract name has no owner to judge by.
     if family != AF_UNIX || length > 2 && sockaddr[0].to_ne_bytes()[2] != 0 {

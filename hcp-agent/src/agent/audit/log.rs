@@ -6,11 +6,14 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use crate::wire::entry::{self, Entry};
+use crate::host::store;
+use crate::wire::entry::{self, Entry, Head};
 
 const SEGMENTS: usize = 16;
-/// No entry is longer: its texts are bounded by the path limit, escapes included.
-const LONGEST_ENTRY: u64 = 1 << 18;
+const HEAD: &str = "head.json";
+/// Room for a path of the greatest length.
+const LONGEST_TEXT: usize = hcp_common::limits::PATH_BYTES + 64;
+const LONGEST_ENTRY: u64 = 1 << 19;
 
 pub struct Log {
     directory: PathBuf,
@@ -19,7 +22,9 @@ pub struct Log {
     firsts: Vec<u64>,
     file: File,
     length: u64,
-    next_seq: u64,
+    head: Head,
+    /// Whether the head on disk is behind.
+    is_dirty: bool,
 }
 
 impl Log {
@@ -31,37 +36,61 @@ impl Log {
             })
             .collect();
         firsts.sort_unstable();
+        let head: Head = store::load(&directory.join(HEAD)).map_err(io::Error::other)?;
         if firsts.is_empty() {
-            firsts.push(1);
+            firsts.push(head.seq + 1);
         }
-        let next_seq = firsts[firsts.len() - 1];
-        let file = append_to(segment(&directory, next_seq))?;
+        let file = append_to(segment(&directory, firsts[firsts.len() - 1]))?;
         let (length, segment_bytes) = (file.metadata()?.len(), limit / SEGMENTS as u64);
-        let mut log = Self { directory, segment_bytes, firsts, file, length, next_seq };
+        let mut log =
+            Self { directory, segment_bytes, firsts, file, length, head, is_dirty: false };
         log.find_end()?;
         Ok(log)
     }
 
-    /// Learns the last `seq`, and drops a line that a crash left unfinished.
+    /// Drops what a crash left unfinished, and moves the head up to the last entry. It never moves
+    /// the head back, so a cut stays plain to see.
     fn find_end(&mut self) -> io::Result<()> {
-        let start = self.length.saturating_sub(2 * LONGEST_ENTRY);
+        let mut start = self.length.saturating_sub(2 * LONGEST_ENTRY);
         let mut tail = vec![0; (self.length - start) as usize];
         self.file.read_exact_at(&mut tail, start)?;
-        let whole = tail.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
-        self.length = start + whole as u64;
-        self.file.set_len(self.length)?;
-        let mut lines = tail[..whole].rsplit(|&byte| byte == b'\n');
-        if let Some(last) = lines.find_map(|line| serde_json::from_slice::<Entry>(line).ok()) {
-            self.next_seq = last.seq + 1;
+        for line in tail.split_inclusive(|&byte| byte == b'\n') {
+            // After a power cut, what had not reached the disk reads as zeros.
+            if !line.ends_with(b"\n") || line.contains(&0) {
+                self.length = start;
+                return self.file.set_len(start);
+            }
+            start += line.len() as u64;
+            if let (Ok(Entry { seq, .. }), Some(hash)) =
+                (serde_json::from_slice(line), entry::checked_hash(line))
+                && seq > self.head.seq
+            {
+                (self.head.seq, self.head.hash) = (seq, hash);
+            }
         }
         Ok(())
     }
 
     pub fn append(&mut self, mut entry: Entry) -> io::Result<()> {
-        (entry.version, entry.seq) = (entry::VERSION, self.next_seq);
+        (entry.version, entry.seq, entry.prev) =
+            (entry::VERSION, self.head.seq + 1, self.head.hash.clone());
         entry.time = jiff::Timestamp::now();
-        let mut line = serde_json::to_vec(&entry)?;
-        line.push(b'\n');
+        let texts = [&mut entry.action, &mut entry.resource].into_iter().chain(&mut entry.calls);
+        let optional = [
+            &mut entry.program,
+            &mut entry.tool,
+            &mut entry.digest,
+            &mut entry.handle,
+            &mut entry.grant,
+            &mut entry.rule,
+            &mut entry.detail,
+        ];
+        for text in
+            texts.chain(optional.into_iter().flatten()).filter(|text| text.len() > LONGEST_TEXT)
+        {
+            text.replace_range(text.floor_char_boundary(LONGEST_TEXT).., "…");
+        }
+        let (line, hash) = entry.seal()?;
         if line.len() as u64 > LONGEST_ENTRY {
             return Err(io::Error::other("an entry is past the size limit"));
         }
@@ -74,16 +103,36 @@ impl Log {
             return Err(error);
         }
         self.length += line.len() as u64;
-        self.next_seq += 1;
+        (self.head.seq, self.head.hash, self.is_dirty) = (entry.seq, hash, true);
         Ok(())
     }
 
+    /// The work that puts all so far on the disk, for another thread. The head goes second, so that
+    /// after a power cut it is never ahead of the log.
+    pub fn checkpoint(&mut self) -> Option<impl FnOnce() -> anyhow::Result<()> + use<>> {
+        let (file, head, path) =
+            (self.file.try_clone().ok()?, self.head.clone(), self.directory.join(HEAD));
+        std::mem::take(&mut self.is_dirty).then_some(move || {
+            file.sync_data()?;
+            store::save(&path, &head)
+        })
+    }
+
+    pub fn head(&self) -> Head {
+        self.head.clone()
+    }
+
     fn rotate(&mut self) -> io::Result<()> {
-        self.file = append_to(segment(&self.directory, self.next_seq))?;
+        let next = self.head.seq + 1;
+        let expired = self.firsts.len().saturating_sub(SEGMENTS - 1);
+        self.head.dropped = if expired == 0 { self.head.dropped } else { self.firsts[expired] - 1 };
+        self.file.sync_data()?;
+        store::save(&self.directory.join(HEAD), &self.head).map_err(io::Error::other)?;
+        self.file = append_to(segment(&self.directory, next))?;
         self.length = 0;
-        self.firsts.push(self.next_seq);
-        while self.firsts.len() > SEGMENTS {
-            let _ = fs::remove_file(segment(&self.directory, self.firsts.remove(0)));
+        self.firsts.push(next);
+        for first in self.firsts.drain(..expired) {
+            let _ = fs::remove_file(segment(&self.directory, first));
         }
         Ok(())
     }
@@ -120,7 +169,7 @@ mod tests {
     #[test]
     fn numbering_survives_rotation_restarts_and_a_torn_line() {
         let directory = tempfile::tempdir().unwrap();
-        let open = || Log::open(directory.path().into(), 16_000).unwrap();
+        let open = || Log::open(directory.path().into(), 32_000).unwrap();
         for _ in 0..30 {
             let mut log = open();
             (0..10).for_each(|_| log.append(Entry::default()).unwrap());
@@ -130,6 +179,32 @@ mod tests {
         assert_eq!(kept, (301 - kept.len() as u64..=300).collect::<Vec<_>>());
         let files = fs::read_dir(&directory).unwrap();
         let bytes: u64 = files.map(|file| file.unwrap().metadata().unwrap().len()).sum();
-        assert!((12_000..=16_000).contains(&bytes), "{bytes}");
+        assert!((24_000..=32_200).contains(&bytes), "{bytes}");
+    }
+
+    #[test]
+    fn every_edit_removal_and_cut_is_found() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut log = Log::open(directory.path().into(), 32_000).unwrap();
+        (0..300).for_each(|_| log.append(Entry::default()).unwrap());
+        let files = log.segments().unwrap().into_iter().map(|(_, file)| File::from(file));
+        let lines: Vec<_> =
+            files.flat_map(|it| BufReader::new(it).lines()).map(|it| it.unwrap() + "\n").collect();
+        let faults = |lines: &[String]| {
+            let mut chain = crate::wire::reader::Chain::default();
+            lines.iter().for_each(|line| chain.add(line.as_bytes(), &log.head));
+            chain.end(&log.head).1
+        };
+        assert_eq!(faults(&lines), [""; 0]);
+        for at in 0..lines.len() {
+            let mut forged: Entry = serde_json::from_str(&lines[at]).unwrap();
+            forged.count = 9;
+            let resealed = String::from_utf8(forged.seal().unwrap().0).unwrap();
+            for replacement in [vec![], vec![lines[at].replace("deny", "allow")], vec![resealed]] {
+                let changed = [&lines[..at], &replacement, &lines[at + 1..]].concat();
+                assert!(!faults(&changed).is_empty(), "line {at} as {replacement:?}");
+            }
+            assert!(faults(&lines[..at])[0].contains("missing"));
+        }
     }
 }

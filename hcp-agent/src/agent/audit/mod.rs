@@ -12,9 +12,10 @@ use std::path::PathBuf;
 use self::log::Log;
 use self::throttle::Summary;
 pub use self::throttle::Throttle;
-use super::sandbox::Record;
+use super::sandbox::Sandbox;
+use crate::text::name_of;
 use crate::wire::denial::Denial;
-use crate::wire::entry::{Entry, name_of};
+use crate::wire::entry::{Entry, Head};
 
 pub struct Audit {
     directory: PathBuf,
@@ -28,29 +29,41 @@ impl Audit {
         Self { directory, logs: HashMap::new(), gaps: HashMap::new() }
     }
 
-    pub fn denial(&mut self, sandbox: &Record, denial: &Denial, count: u64) {
+    pub fn denial(&mut self, sandbox: &Sandbox, denial: &Denial, count: u64) {
         let Denial { action, resource, verdict, program, pid } = denial;
+        let calls = sandbox.calls.iter().map(|(number, call)| {
+            format!("{}#{number}", if call.name.is_empty() { &call.method } else { &call.name })
+        });
         let entry = Entry {
             action: name_of(action),
             resource: resource.to_string(),
             reason: name_of(verdict.reason),
             count,
-            program: Some(program.clone()),
-            pid: Some(*pid),
+            program: (!program.is_empty()).then(|| program.clone()),
+            pid: (*pid != 0).then_some(*pid),
             rule: sandbox.policy.rule(verdict.rule).map(ToString::to_string),
-            fix: resource.remedy(*action, verdict.reason).and_then(|right| right.flag()),
+            fix: resource
+                .remedy(*action, verdict.reason)
+                .and_then(|it| sandbox.record.about.grant_command(&it)),
+            calls: calls.take(16).collect(),
+            tool: sandbox
+                .calls
+                .values()
+                .next()
+                .filter(|it| sandbox.calls.len() == 1 && it.method == "tools/call")
+                .map(|it| it.name.clone()),
             ..about(sandbox)
         };
-        let _ = self.append(sandbox.uid, entry);
+        let _ = self.append(sandbox.record.uid, entry);
     }
 
-    pub fn summary(&mut self, sandbox: &Record, Summary { repeats, unlisted, lost }: Summary) {
+    pub fn summary(&mut self, sandbox: &Sandbox, Summary { repeats, unlisted, lost }: Summary) {
         for (denial, count) in repeats {
             self.denial(sandbox, &denial, count);
         }
         for (reason, count) in [("RATE_LIMITED", unlisted), ("REPORTS_LOST", lost)] {
             if count != 0 {
-                let _ = self.append(sandbox.uid, counted(reason, count, about(sandbox)));
+                let _ = self.append(sandbox.record.uid, counted(reason, count, about(sandbox)));
             }
         }
     }
@@ -79,9 +92,20 @@ impl Audit {
     }
 
     /// The files of a user's log, opened for reading, oldest first.
-    pub fn segments(&mut self, uid: u32) -> io::Result<Vec<(u64, OwnedFd)>> {
+    pub fn segments(&mut self, uid: u32) -> io::Result<(Head, Vec<(u64, OwnedFd)>)> {
         let _ = self.close_gap(uid);
-        self.log(uid)?.segments()
+        let log = self.log(uid)?;
+        Ok((log.head(), log.segments()?))
+    }
+
+    /// The work that puts every log on the disk, if any has grown.
+    pub fn checkpoint(&mut self) -> Option<impl FnOnce() + use<>> {
+        let work: Vec<_> = self.logs.values_mut().filter_map(Log::checkpoint).collect();
+        (!work.is_empty()).then_some(move || {
+            for error in work.into_iter().filter_map(|save| save().err()) {
+                tracing::warn!("cannot sync the audit log: {error:#}");
+            }
+        })
     }
 
     fn log(&mut self, uid: u32) -> io::Result<&mut Log> {
@@ -96,11 +120,11 @@ impl Audit {
 }
 
 /// The fields that every entry of a sandbox has.
-pub fn about(sandbox: &Record) -> Entry {
+pub fn about(sandbox: &Sandbox) -> Entry {
     Entry {
-        server: sandbox.about.server.clone(),
-        principal: sandbox.about.principal.clone(),
-        sandbox: Some(sandbox.id),
+        server: sandbox.record.about.server.clone(),
+        principal: sandbox.record.about.principal.clone(),
+        sandbox: Some(sandbox.record.id),
         count: 1,
         ..Entry::default()
     }

@@ -34,15 +34,19 @@ impl Throttle {
             (*last_pid, *repeats) = (pid, *repeats + 1);
             return None;
         }
+        self.has_room().then(|| {
+            self.written.insert(denial.clone(), (pid, 0));
+            Denial { pid, ..denial }
+        })
+    }
+
+    /// Takes one of this second's entries, or counts one more that is left out.
+    pub fn has_room(&mut self) -> bool {
         self.second.take_if(|(began, _)| began.elapsed() >= Duration::from_secs(1));
         let (_, count) = self.second.get_or_insert_with(|| (Instant::now(), 0));
-        if *count == DENIALS_PER_SECOND {
-            self.unlisted += 1;
-            return None;
-        }
         *count += 1;
-        self.written.insert(denial.clone(), (pid, 0));
-        Some(Denial { pid, ..denial })
+        self.unlisted += u64::from(*count > DENIALS_PER_SECOND);
+        *count <= DENIALS_PER_SECOND
     }
 
     pub fn add_lost(&mut self, count: u64) {

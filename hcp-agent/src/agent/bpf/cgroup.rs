@@ -31,6 +31,11 @@ impl Hierarchy {
         Ok(Self(whole.context("cgroup2 is not mounted")?.point))
     }
 
+    /// The root cgroup.
+    pub fn open(&self) -> std::io::Result<fs::File> {
+        fs::File::open(&self.0)
+    }
+
     pub fn of(&self, pid: i32) -> Result<Cgroup> {
         let table = fs::read(format!("/proc/{pid}/cgroup"))?;
         let line = table.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"0::/"));

@@ -1,31 +1,45 @@
 //! Rule tables and sandboxes, in the kernel.
 
+use std::net::SocketAddr;
+
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{HashMap, Map, MapData};
-use bytemuck::cast;
-use hcp_common::kernel::Sandbox;
-use hcp_common::{Entry, Header, Key};
+use bytemuck::Pod;
+use hcp_common::kernel::{Caller, Doors, Sandbox, Tally};
+use hcp_common::{Endpoint, Entry, Header, Key, Labels};
 
-use super::cgroup::{Cgroup, Hierarchy};
+use super::cgroup::Hierarchy;
 use super::pins::Generation;
+use crate::policy::live::Live;
 use crate::policy::table::Table;
 
-const SANDBOXES: &str = "SANDBOXES";
+/// Its pin also tells a later agent which cgroups this generation confines.
+const TALLIES: &str = "TALLIES";
 
-// aya takes byte arrays as they are, and bytemuck checks each cast to one when it is compiled.
-type Sandboxes = HashMap<MapData, u64, [u8; size_of::<Sandbox>()]>;
-type Rules = HashMap<MapData, [u8; size_of::<Key>()], [u8; size_of::<Entry>()]>;
+/// Lets aya take what bytemuck has checked.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Plain<T>(T);
+
+#[allow(unsafe_code)]
+// SAFETY: bytemuck's `Pod` promises all that aya's does.
+unsafe impl<T: Pod> aya::Pod for Plain<T> {}
+
+type Hash<K, V> = HashMap<MapData, Plain<K>, Plain<V>>;
 
 pub struct Maps {
-    sandboxes: Sandboxes,
-    rules: Rules,
-    last_policy: u32,
+    sandboxes: Hash<u64, Sandbox>,
+    tallies: Hash<u64, Tally>,
+    rules: Hash<Key, Entry>,
+    callers: Hash<Caller, Endpoint>,
+    last_number: u32,
 }
 
-/// A table that is in the kernel.
+/// A sandbox whose table is in the kernel.
 pub struct Installed {
-    header: Header,
+    cgroup: u64,
+    sandbox: Sandbox,
     keys: Vec<Key>,
     /// The lost reports that are already in the log.
     lost: u64,
@@ -40,66 +54,120 @@ impl Installed {
 impl Maps {
     pub fn take(object: &mut Ebpf, generation: &Generation) -> Result<Self> {
         let mut take = |name| object.take_map(name).with_context(|| format!("no map {name}"));
-        let sandboxes = take(SANDBOXES)?;
-        sandboxes.pin(generation.path(SANDBOXES))?;
+        let tallies = take(TALLIES)?;
+        tallies.pin(generation.path(TALLIES))?;
         Ok(Self {
-            sandboxes: sandboxes.try_into()?,
+            sandboxes: take("SANDBOXES")?.try_into()?,
+            tallies: tallies.try_into()?,
             rules: take("RULES")?.try_into()?,
-            last_policy: 0,
+            callers: take("CALLERS")?.try_into()?,
+            last_number: 0,
         })
     }
 
-    /// Puts a table in under a new number. It has no effect until a sandbox names that number.
-    pub fn install(&mut self, table: &Table) -> Result<Installed> {
-        self.last_policy = self.last_policy.checked_add(1).context("restart the agent")?;
-        let header = Header { policy: self.last_policy, ..table.header };
-        let mut installed =
-            Installed { header, keys: Vec::with_capacity(table.entries.len()), lost: 0 };
-        for (key, entry) in &table.entries {
-            let key = Key { policy: header.policy, ..*key };
-            if let Err(error) =
-                self.rules.insert(cast::<_, [u8; _]>(key), cast::<_, [u8; _]>(*entry), 0)
-            {
-                self.uninstall(&installed);
-                return Err(error).context("the kernel's rule table is full");
-            }
-            installed.keys.push(key);
-        }
+    /// Puts a sandbox's table in. It has no effect until [`Self::enforce`].
+    pub fn install(&mut self, cgroup: u64, doors: Doors, table: &Table) -> Result<Installed> {
+        let live = self.fresh_number()?;
+        let (header, keys) = self.add(table, live)?;
+        let installed = Installed { cgroup, sandbox: Sandbox { header, doors }, keys, lost: 0 };
+        let inserted = self.tallies.insert(Plain(cgroup), Plain(Tally::default()), 0);
+        inserted
+            .inspect_err(|_| self.forget(&installed.keys))
+            .context("the kernel's list of sandboxes is full")?;
         Ok(installed)
     }
 
-    /// Holds a cgroup to a table, in one step.
-    pub fn enforce(&mut self, cgroup: &Cgroup, installed: &Installed) -> Result<()> {
-        let sandbox = Sandbox { header: installed.header, lost: 0 };
-        let inserted = self.sandboxes.insert(cgroup.id, cast::<_, [u8; _]>(sandbox), 0);
+    /// Holds the cgroup to its table, in one step.
+    pub fn enforce(&mut self, installed: &Installed) -> Result<()> {
+        let inserted = self.sandboxes.insert(Plain(installed.cgroup), Plain(installed.sandbox), 0);
         inserted.context("cannot add the sandbox to the kernel")
     }
 
-    /// For a cgroup that is gone.
-    pub fn release(&mut self, cgroup: u64, installed: &Installed) {
-        let _ = self.sandboxes.remove(&cgroup);
-        self.uninstall(installed);
+    /// Changes a sandbox's table in one step, and returns the keys of the old one.
+    pub fn swap(&mut self, installed: &mut Installed, table: &Table) -> Result<Vec<Key>> {
+        let (header, keys) = self.add(table, installed.sandbox.header.live)?;
+        installed.sandbox.header = header;
+        if let Err(error) = self.enforce(installed) {
+            installed.keys.extend(keys);
+            return Err(error);
+        }
+        Ok(std::mem::replace(&mut installed.keys, keys))
     }
 
-    pub fn uninstall(&mut self, installed: &Installed) {
-        for key in &installed.keys {
-            let _ = self.rules.remove(&cast(*key));
+    fn add(&mut self, table: &Table, live: u32) -> Result<(Header, Vec<Key>)> {
+        let policy = self.fresh_number()?;
+        let mut keys = Vec::with_capacity(table.entries().len());
+        for (key, entry) in table.entries() {
+            let key = Key { policy, ..*key };
+            let inserted = self.rules.insert(Plain(key), Plain(*entry), 0);
+            inserted
+                .inspect_err(|_| self.forget(&keys))
+                .context("the kernel's rule table is full")?;
+            keys.push(key);
         }
+        Ok((Header { policy, live, ..table.header }, keys))
+    }
+
+    fn fresh_number(&mut self) -> Result<u32> {
+        self.last_number = self.last_number.checked_add(1).context("restart the agent")?;
+        Ok(self.last_number)
+    }
+
+    /// Copies in what has changed among the leases and the resolved addresses.
+    pub fn mirror(&mut self, installed: &Installed, live: &mut Live) -> Result<()> {
+        let mut outcome = Ok(());
+        for key in live.take_changes() {
+            let in_kernel = Plain(Key { policy: installed.sandbox.header.live, ..key });
+            let inserted =
+                live.get(&key).map(|entry| self.rules.insert(in_kernel, Plain(entry), 0));
+            // An entry that cannot be narrowed must go.
+            if !matches!(inserted, Some(Ok(()))) {
+                let _ = self.rules.remove(&in_kernel);
+            }
+            outcome = outcome.and(inserted.unwrap_or(Ok(())));
+        }
+        outcome.context("the kernel's rule table is full")
+    }
+
+    /// For a cgroup that is gone.
+    pub fn release(&mut self, installed: &Installed, live: &Live) {
+        let _ = self.sandboxes.remove(&Plain(installed.cgroup));
+        let _ = self.tallies.remove(&Plain(installed.cgroup));
+        let policy = installed.sandbox.header.live;
+        self.forget(&live.keys().map(|key| Key { policy, ..*key }).collect::<Vec<_>>());
+        self.forget(&installed.keys);
+    }
+
+    pub fn forget(&mut self, keys: &[Key]) {
+        keys.iter().for_each(|key| drop(self.rules.remove(&Plain(*key))));
     }
 
     /// The reports that did not fit in the ring buffer since this was last asked.
-    pub fn newly_lost(&self, cgroup: u64, installed: &mut Installed) -> u64 {
-        let Ok(bytes) = self.sandboxes.get(&cgroup, 0) else { return 0 };
-        let lost = cast::<_, Sandbox>(bytes).lost;
-        lost.wrapping_sub(std::mem::replace(&mut installed.lost, lost))
+    pub fn newly_lost(&self, installed: &mut Installed) -> u64 {
+        let Ok(Plain(tally)) = self.tallies.get(&Plain(installed.cgroup), 0) else { return 0 };
+        tally.lost.wrapping_sub(std::mem::replace(&mut installed.lost, tally.lost))
     }
 
-    /// Whether every live sandbox of an older generation is in these maps too.
-    pub fn covers(&self, older: &Generation, cgroups: &Hierarchy) -> bool {
-        let path = older.path(SANDBOXES);
-        let pinned = MapData::from_pin(&path).map(Map::HashMap).map(Sandboxes::try_from);
-        let Ok(Ok(pinned)) = pinned else { return !path.exists() };
-        let is_safe = |id| self.sandboxes.get(&id, 0).is_ok() || !cgroups.has(id);
-        pinned.keys().all(|id| id.is_ok_and(is_safe))
+    pub fn labels(&self, installed: &Installed) -> Result<Labels> {
+        Ok(self.tallies.get(&Plain(installed.cgroup), 0)?.0.labels as Labels)
+    }
+
+    /// Where a connection to a sandbox's relay was meant to go. It is told once.
+    pub fn claim(&mut self, installed: &Installed, source: SocketAddr) -> Option<SocketAddr> {
+        let caller = Plain(Caller { cgroup: installed.cgroup, source: source.into() });
+        let Plain(meant) = self.callers.get(&caller, 0).ok()?;
+        self.callers.remove(&caller).ok().map(|()| meant.into())
+    }
+
+    /// The tallies of an older generation, if each of its live sandboxes is in these maps too.
+    pub fn inherit(&self, older: &Generation, cgroups: &Hierarchy) -> Option<Vec<(u64, Tally)>> {
+        let path = older.path(TALLIES);
+        let pinned = MapData::from_pin(&path).map(Map::HashMap).map(Hash::<u64, Tally>::try_from);
+        let Ok(Ok(pinned)) = pinned else { return (!path.exists()).then(Vec::new) };
+        let is_safe = |id| self.sandboxes.get(&Plain(id), 0).is_ok() || !cgroups.has(id);
+        pinned
+            .iter()
+            .map(|pair| pair.ok().map(|(id, tally)| (id.0, tally.0)).filter(|(id, _)| is_safe(*id)))
+            .collect()
     }
 }

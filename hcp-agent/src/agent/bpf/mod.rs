@@ -12,12 +12,15 @@ mod pins;
 mod proof;
 mod remedy;
 
+use std::fs::File;
 use std::io;
 
 use anyhow::{Context, Result, bail};
 use aya::programs::links::FdLink;
-use aya::programs::{Lsm, ProgramError};
+use aya::programs::{CgroupAttachMode, Program, ProgramError};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
+use hcp_common::Labels;
+use hcp_common::kernel::Doors;
 
 pub use self::cgroup::Cgroup;
 use self::cgroup::Hierarchy;
@@ -48,20 +51,20 @@ pub struct Bpf {
 /// A sandbox that an earlier agent made.
 pub struct Survivor<'a> {
     pub cgroup: &'a Cgroup,
-    pub policy: &'a Policy,
+    pub policy: Policy,
+    pub doors: Doors,
+    /// Gains the labels that it took on under the earlier hooks.
+    pub opened: &'a mut Labels,
     pub installed: &'a mut Option<Installed>,
 }
 
 impl Bpf {
-    pub fn start<'a>(
-        home: &AgentHome,
-        survivors: impl Iterator<Item = Survivor<'a>>,
-    ) -> Result<Self, Unavailable> {
+    pub fn start(home: &AgentHome, survivors: Vec<Survivor>) -> Result<Self, Unavailable> {
         remedy::check_host()?;
         Self::load(home, survivors).map_err(remedy::for_failure)
     }
 
-    fn load<'a>(home: &AgentHome, survivors: impl Iterator<Item = Survivor<'a>>) -> Result<Self> {
+    fn load(home: &AgentHome, mut survivors: Vec<Survivor>) -> Result<Self> {
         let cgroups = Hierarchy::find()?;
         let kernel = Kernel::read()?;
         let is_debugging = tracing::enabled!(tracing::Level::DEBUG);
@@ -79,14 +82,20 @@ impl Bpf {
         let generation = Generation::create(home)?;
         let mut maps = Maps::take(&mut object, &generation)?;
         let events = Events::take(&mut object, &generation)?;
-        for Survivor { cgroup, policy, installed } in survivors.filter(|it| it.cgroup.exists()) {
-            let installed = installed.insert(maps.install(&Table::compile(policy)?)?);
-            maps.enforce(cgroup, installed)?;
+        for survivor in survivors.iter_mut().filter(|it| it.cgroup.exists()) {
+            let installed = maps.install(
+                survivor.cgroup.id,
+                survivor.doors,
+                &Table::compile(&survivor.policy)?,
+            )?;
+            maps.enforce(survivor.installed.insert(installed))?;
         }
+        let root = cgroups.open()?;
         for name in &names {
-            let program: &mut Lsm = object.program_mut(name).context("no such hook")?.try_into()?;
-            let link = program.attach().with_context(|| format!("cannot attach {name}"))?;
-            FdLink::from(program.take_link(link)?).pin(generation.path(name))?;
+            let program = object.program_mut(name).context("no such hook")?;
+            attach(program, &root)
+                .with_context(|| format!("cannot attach {name}"))?
+                .pin(generation.path(name))?;
         }
         let mut bpf = Self { hooks: names.len(), maps, cgroups, events, generation };
         if let Err(error) = proof::prove(&mut bpf) {
@@ -95,10 +104,15 @@ impl Bpf {
         }
         for older in bpf.generation.older()? {
             bpf.events.inherit(&older);
-            match bpf.maps.covers(&older, &bpf.cgroups) {
-                true => older.remove()?,
-                false => tracing::warn!("{older} stays: it confines a sandbox that has no record"),
+            let Some(tallies) = bpf.maps.inherit(&older, &bpf.cgroups) else {
+                tracing::warn!("{older} stays: it confines a sandbox that has no record");
+                continue;
+            };
+            for survivor in &mut survivors {
+                let own = tallies.iter().filter(|(cgroup, _)| *cgroup == survivor.cgroup.id);
+                own.for_each(|(_, tally)| *survivor.opened |= tally.labels as Labels);
             }
+            older.remove()?;
         }
         Ok(bpf)
     }
@@ -118,24 +132,50 @@ impl Bpf {
     }
 }
 
+/// Returns once every hook that was running has returned. They all run under RCU.
+#[allow(unsafe_code)]
+pub fn wait_for_hooks() -> nix::Result<()> {
+    // SAFETY: the call takes no pointers.
+    let result = unsafe { libc::syscall(libc::SYS_membarrier, libc::MEMBARRIER_CMD_GLOBAL, 0, 0) };
+    // With one CPU online the call does nothing, though a preempted hook may be waiting to go on.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    nix::errno::Errno::result(result).map(drop)
+}
+
 /// Passes each program that this kernel has a hook for through the verifier.
 fn load_programs(object: &mut Ebpf, kernel: &Kernel, btf: &Btf) -> Result<Vec<String>> {
     let mut names = Vec::new();
     for (name, program) in object.programs_mut().filter(|(name, _)| kernel.needs(name)) {
-        let began = std::time::Instant::now();
-        let program: &mut Lsm = program.try_into()?;
-        program
-            .load(name, btf)
-            .map_err(|error| match error {
-                ProgramError::LoadError { io_error, verifier_log } => {
-                    tracing::debug!("the verifier on {name}:\n{verifier_log}");
-                    anyhow::Error::new(io_error)
-                }
-                other => other.into(),
-            })
-            .with_context(|| format!("the kernel refuses the {name} hook"))?;
-        tracing::debug!("loaded {name} in {:.0?}", began.elapsed());
+        let loaded = match program {
+            Program::Lsm(program) => program.load(name, btf),
+            Program::CgroupSockAddr(program) => program.load(),
+            Program::SockOps(program) => program.load(),
+            _ => Err(ProgramError::UnexpectedProgramType),
+        };
+        let loaded = loaded.map_err(|error| match error {
+            ProgramError::LoadError { io_error, verifier_log } => {
+                tracing::debug!("the verifier on {name}:\n{verifier_log}");
+                anyhow::Error::new(io_error)
+            }
+            other => other.into(),
+        });
+        loaded.with_context(|| format!("the kernel refuses the {name} hook"))?;
         names.push(name.to_owned());
     }
     Ok(names)
+}
+
+fn attach(program: &mut Program, root: &File) -> Result<FdLink> {
+    // A link always shares its cgroup with other programs, and takes no flag that says so.
+    let mode = CgroupAttachMode::Single;
+    Ok(match program {
+        Program::Lsm(program) => program.attach().and_then(|id| program.take_link(id))?.into(),
+        Program::CgroupSockAddr(program) => {
+            program.attach(root, mode).and_then(|id| program.take_link(id))?.try_into()?
+        }
+        Program::SockOps(program) => {
+            program.attach(root, mode).and_then(|id| program.take_link(id))?.try_into()?
+        }
+        _ => bail!(ProgramError::UnexpectedProgramType),
+    })
 }

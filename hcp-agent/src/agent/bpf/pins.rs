@@ -6,7 +6,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use sha2::{Digest, Sha256};
 
 use crate::host::locations::AgentHome;
 
@@ -20,7 +19,7 @@ pub struct Generation {
 
 impl Generation {
     pub fn create(home: &AgentHome) -> Result<Self> {
-        let digest = format!("{:x}", Sha256::digest(home.run.as_os_str().as_bytes()));
+        let digest = crate::text::digest(home.run.as_os_str().as_bytes());
         let name = if home.is_system { "hcp".into() } else { format!("hcp-{}", &digest[..16]) };
         let mut generation = Self { parent: PathBuf::from(ROOT).join(name), number: u64::MAX };
         fs::create_dir_all(&generation.parent)

@@ -28,16 +28,16 @@ pub fn probe() -> io::Result<()> {
 pub fn prove(bpf: &mut Bpf) -> Result<()> {
     let own = std::process::id();
     let cgroup = bpf.cgroups.of(own as i32)?.create_child(own.into())?;
-    let mut tables = Vec::new();
+    let mut installed = bpf.maps.install(cgroup.id, Default::default(), &Table::default())?;
     let mut command = Command::new("/proc/self/exe");
     let spawned = command.arg("probe").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
     let proved = spawned.context("cannot start a probe").and_then(|mut child| {
-        let proved = try_opens(bpf, &cgroup, &mut child, &mut tables);
+        let proved = try_opens(bpf, &cgroup, &mut child, &mut installed);
         child.wait()?;
         proved
     });
     cgroup.remove();
-    tables.iter().for_each(|installed| bpf.maps.release(cgroup.id, installed));
+    bpf.maps.release(&installed, &Default::default());
     proved
 }
 
@@ -45,7 +45,7 @@ fn try_opens(
     bpf: &mut Bpf,
     cgroup: &Cgroup,
     child: &mut Child,
-    tables: &mut Vec<Installed>,
+    installed: &mut Installed,
 ) -> Result<()> {
     let mut input = child.stdin.take().context("no pipe")?;
     let mut output = BufReader::new(child.stdout.take().context("no pipe")?).lines();
@@ -53,15 +53,10 @@ fn try_opens(
         input.write_all(b"/proc\n")?;
         Ok(output.next().context("the probe has died")??.parse()?)
     };
-    let mut hold_to = |bpf: &mut Bpf, policy: &Policy| -> Result<()> {
-        let installed = bpf.maps.install(&Table::compile(policy)?)?;
-        bpf.maps.enforce(cgroup, tables.push_mut(installed))
-    };
 
     ensure!(open()? == 0, "the probe cannot open /proc even unconfined");
     cgroup.admit(&Process::open(child.id() as i32)?)?;
-    let mut policy = Policy::default();
-    hold_to(bpf, &policy)?;
+    bpf.maps.enforce(installed)?;
     if open()? != libc::EACCES {
         bail!(Inactive);
     }
@@ -72,8 +67,9 @@ fn try_opens(
         own.iter().any(|(_, denial)| denial.resource == Resource::Path("/proc".into()));
     ensure!(is_reported, "a denial was not reported with its path");
 
+    let mut policy = Policy::default();
     policy.push(Origin::Baseline, Effect::Allow(Allow::new("/proc", Scope::Exact, Rights::READ)));
-    hold_to(bpf, &policy)?;
+    bpf.maps.swap(installed, &Table::compile(&policy)?)?;
     ensure!(open()? == 0, "a granted open was refused");
     Ok(())
 }

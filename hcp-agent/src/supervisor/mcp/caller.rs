@@ -36,13 +36,15 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Caller<R, W> {
             tools.append(listed["tools"].as_array_mut().unwrap_or(&mut Vec::new()));
             page = listed["nextCursor"].as_str().map_or(Value::Null, |it| json!({ "cursor": it }));
         }
-        let Some(found) = tools.iter().find(|it| it["name"] == tool) else {
-            bail!(Problem::unknown(
-                "tool",
-                tool,
-                tools.iter().filter_map(|it| it["name"].as_str())
-            ));
-        };
+        // A tool that is not listed may be one that hcp withholds, and the call will tell why.
+        let found = tools.iter().find(|it| it["name"] == tool).unwrap_or(&Value::Null);
+        let names = || tools.iter().filter_map(|it| it["name"].as_str());
+        if let Some(near) = crate::text::closest(tool, names()).filter(|_| found.is_null()) {
+            tracing::warn!(
+                "`{tool}` is not listed; did you mean `{}`?",
+                crate::text::printable(near)
+            );
+        }
         let typed = arguments.iter().map(|(name, text)| {
             let value = convert(text, &found["inputSchema"]["properties"][name]);
             let place = Place::argument(&format!("{name}={text}"));
@@ -50,6 +52,10 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Caller<R, W> {
         });
         let typed = typed.collect::<Result<Map<_, _>>>()?;
         self.request("tools/call", json!({ "name": tool, "arguments": typed })).await
+    }
+
+    pub async fn hang_up(mut self) {
+        let _ = self.to_server.shutdown().await;
     }
 
     async fn request(&mut self, method: &str, params: Value) -> Result<Value> {

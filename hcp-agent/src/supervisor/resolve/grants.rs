@@ -6,37 +6,65 @@ use hcp_common::{DenyClass, Kind, Reason, Rights};
 
 use super::Builder;
 use super::paths::{Resolved, entries};
+use crate::policy::amendment::StoredGrant;
 use crate::policy::manifest::Permission;
 use crate::policy::network::Destination;
 use crate::policy::pattern::Pattern;
-use crate::policy::right::Right;
+use crate::policy::right::{Grant, Right};
 use crate::policy::rule::{Allow, Deny, EXEC, Effect, Origin, Rule, Scope, WRITE};
 use crate::policy::table::Table;
-use crate::problem::Problem;
+use crate::problem::{Place, Problem};
 
 const DEVICE: Rights = Rights::READ.with(Rights::WRITE);
 
 impl Builder<'_> {
-    pub(super) fn add_grants(&mut self) -> Result<(), Problem> {
-        let rights = &self.request.grant.rights;
+    pub(super) fn add_grants(&mut self, stored: &[StoredGrant]) -> Result<(), Problem> {
+        let request = self.request;
+        let mut grants = Vec::new();
+        for it in stored {
+            let place = Place::argument(&format!("hcp grant … --{}", it.right));
+            let mut grant =
+                Grant { rights: vec![(it.right.clone(), place)], no_delete: it.no_delete };
+            request.manifests.iter().try_for_each(|manifest| manifest.bound(&mut grant))?;
+            grants.push((grant, Some(it)));
+        }
+        let grants = [(&request.grant, None)]
+            .into_iter()
+            .chain(grants.iter().map(|(grant, it)| (grant, *it)));
+        let rights: Vec<_> = grants
+            .flat_map(|(grant, it)| {
+                grant.rights.iter().map(move |right| (right, grant.no_delete, it))
+            })
+            .collect();
         if rights.is_empty() {
             return Ok(());
         }
-        for (right, place) in rights {
+        for ((right, place), ..) in &rights {
             if let Right::Write(path) = right {
                 let found = self.resolver.resolve(path).map_err(|problem| problem.at(place))?;
                 self.writable.push(found.path);
             }
         }
         let denies = Table::compile(&self.policy)?;
-        for (right, place) in rights {
-            let rule = self.rule_for(right, &denies).map_err(|problem| problem.at(place))?;
+        for ((right, place), no_delete, stored) in rights {
+            let mut rule = self
+                .rule_for(right, no_delete || request.grant.no_delete, &denies)
+                .map_err(|it| it.at(place))?;
+            match stored {
+                Some(stored) => (rule.stored, rule.tools) = (Some(stored.id), stored.tools.clone()),
+                None => rule.until = request.until.filter(|_| !matches!(right, Right::Deny(_))),
+            }
             self.policy.rules.push(rule);
         }
         Ok(())
     }
 
-    fn rule_for(&mut self, right: &Right, denies: &Table) -> Result<Rule, Problem> {
+    fn rule_for(
+        &mut self,
+        right: &Right,
+        no_delete: bool,
+        denies: &Table,
+    ) -> Result<Rule, Problem> {
         let (right, effects) = match right {
             Right::Read(typed) => {
                 let found = self.find_granted(typed, denies, Rights::READ)?;
@@ -45,7 +73,7 @@ impl Builder<'_> {
             }
             Right::Write(typed) => {
                 let found = self.find_granted(typed, denies, Rights::WRITE)?;
-                let effects = self.write(typed, &found);
+                let effects = self.write(typed, &found, no_delete);
                 (Right::Write(found.path), effects)
             }
             Right::Connect(Destination::Unix(typed)) => {
@@ -68,9 +96,11 @@ impl Builder<'_> {
                 (right, patterns.into_iter().map(deny).chain(pins).collect())
             }
             Right::Permit(permission) => (right.clone(), devices(*permission)),
-            Right::Connect(_) | Right::Listen(_) | Right::Env(_) => (right.clone(), Vec::new()),
+            Right::Connect(_) | Right::Listen(_) | Right::Env(_) | Right::Sampling => {
+                (right.clone(), Vec::new())
+            }
         };
-        Ok(Rule { origin: Origin::Grant(right), effects })
+        Ok(Rule::new(Origin::Grant(right), effects))
     }
 
     /// A path with its directories resolved, but not its last name.
@@ -116,8 +146,7 @@ impl Builder<'_> {
         }
     }
 
-    fn write(&mut self, typed: &Path, found: &Resolved) -> Vec<Effect> {
-        let no_delete = self.request.grant.no_delete;
+    fn write(&mut self, typed: &Path, found: &Resolved, no_delete: bool) -> Vec<Effect> {
         let rights = if no_delete { WRITE.without(Rights::REMOVE) } else { WRITE };
         let mut effects = self.allow(typed, found, Scope::Tree, rights);
         if found.kind != Some(Kind::Directory) {

@@ -2,6 +2,7 @@
 
 mod aliases;
 mod grants;
+mod labels;
 mod package;
 mod paths;
 mod program;
@@ -12,15 +13,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hcp_common::{Kind, Rights};
-use sha2::{Digest, Sha256};
 
 use self::paths::{Resolved, Resolver};
 use super::environment::{self, Private, Variables};
 use super::request::Request;
+use crate::policy::amendment::StoredGrant;
 use crate::policy::builtin;
+use crate::policy::network::Destination;
 use crate::policy::pattern::Pattern;
+use crate::policy::right::{Right, Variable};
 use crate::policy::rule::{Allow, Effect, Origin, Policy, Scope};
 use crate::policy::table::Table;
+use crate::problem::Problem;
 use crate::text;
 use crate::wire::About;
 
@@ -64,42 +68,106 @@ struct Builder<'a> {
     built_in: Option<Table>,
 }
 
-pub fn plan(request: &Request, streams: Streams) -> Result<Plan> {
+/// `stored` are the grants of `hcp grant`. A sandbox that is planned again keeps its directories.
+pub fn plan(
+    request: &Request,
+    streams: Streams,
+    stored: &[StoredGrant],
+    private: Option<&Private>,
+) -> Result<Plan> {
     let mut inherited: Variables = std::env::vars_os().collect();
     let mut builder = Builder::new(request, &mut inherited)?;
-    builder.add_grants()?;
+    builder.add_grants(stored)?;
     builder.add_system(&inherited, streams)?;
     let (program, identity) = match request.command.first() {
         Some(_) => builder.add_command()?,
         None => Default::default(),
     };
-
     let server = request.name.clone().unwrap_or_else(|| package::name_for(&identity));
-    // Two servers that only happen to get the same name must not share their files.
-    let digest = format!("{:x}", Sha256::digest(identity.as_os_str().as_encoded_bytes()));
+    // Two servers that only happen to get the same name must not share their files or their pins.
+    let digest = text::digest(identity.as_os_str().as_encoded_bytes());
     let key = request.name.clone().unwrap_or_else(|| format!("{server}@{}", &digest[..12]));
-    let mut private = Private::name(&request.locations, &request.principal, &key);
-    private.kept = builder.resolver.resolve(&private.kept)?.path;
-    if let (Some(parent), Some(name)) = (private.temporary.parent(), private.temporary.file_name())
-    {
-        // Only /tmp itself: what is in it is checked once it has been made.
-        let tmp = builder.resolver.resolve(parent.parent().unwrap_or(parent))?.path;
-        private.temporary = tmp.join(parent.file_name().unwrap_or_default()).join(name);
-    }
+    let private = private.cloned().map_or_else(|| builder.name_private(&key), Ok)?;
     for directory in private.directories() {
         builder.policy.push(Origin::Baseline, Effect::Private(directory));
     }
+    builder.add_labels(&inherited)?;
     builder.add_aliases()?;
+    // A plain program makes no calls, so it could never hold a lease.
+    if streams == Streams::Piped {
+        builder.add_standing()?;
+        let policy = &mut builder.policy;
+        (policy.leases_files, policy.leases_network) =
+            (request.mcp.maps_files(), request.mcp.maps_network());
+        policy.mcp = request.mcp.clone();
+    }
 
-    let principal = request.principal.clone();
+    let (principal, conversation) = (request.principal.clone(), request.conversation.clone());
     Ok(Plan {
-        about: About { server, principal, program: text::from_path(&program) },
-        variables: environment::filter(&inherited, &request.grant, &private),
+        about: About { server, principal, key, conversation, program: text::from_path(&program) },
+        variables: environment::filter(&inherited, &builder.policy, &private),
         policy: builder.policy,
         program,
         arguments: request.command.clone(),
         private,
     })
+}
+
+impl Plan {
+    /// Keeps back the variables whose grants have ended.
+    pub fn drop_ended_variables(&mut self, current: &Policy) {
+        for rule in &current.rules {
+            if let Origin::Ended(ended @ Right::Env(variable), _) = &rule.origin
+                && !current.granted().any(|right| ended.takes_in(right))
+            {
+                self.variables.remove(std::ffi::OsStr::new(&variable.name));
+            }
+        }
+    }
+}
+
+/// The rights of a request as `hcp grant` stores them: resolved, and checked as at a start.
+pub fn rights_to_store(request: &Request) -> Result<Vec<Right>> {
+    for (right, place) in &request.grant.rights {
+        if let Right::Env(Variable { value: Some(_), .. }) = right {
+            let problem = Problem::new("the value of a variable is never stored");
+            return Err(problem
+                .help("give only its name, and set it where the server is started")
+                .at(place)
+                .into());
+        }
+    }
+    let mut builder = Builder::new(request, &mut std::env::vars_os().collect())?;
+    builder.add_grants(&[])?;
+    // A path that is denied by its name keeps that name, or the next start would not lift the deny.
+    let resolved: Vec<_> = builder.policy.granted().cloned().collect();
+    let pairs =
+        request.grant.rights.iter().zip(resolved).map(|((typed, _), resolved)| match typed {
+            Right::Read(path) | Right::Write(path) if builder.is_denied_by_name(path) => {
+                typed.clone()
+            }
+            Right::Exec(path) if path.is_absolute() => typed.clone(),
+            _ => resolved,
+        });
+    Ok(pairs.collect())
+}
+
+/// The rights of a request as they stand in a policy, for `hcp revoke`.
+pub fn rights_to_match(request: &Request) -> Result<Vec<Right>> {
+    let resolved = request.grant.rights.iter().map(|(right, _)| {
+        Ok(match right {
+            Right::Read(path) => Right::Read(canonical(path)?),
+            Right::Write(path) => Right::Write(canonical(path)?),
+            Right::Exec(path) if path.is_absolute() => Right::Exec(canonical(path)?),
+            Right::Exec(name) => Right::Exec(canonical(&program(request, name)?)?),
+            Right::Deny(Pattern::Prefix(path)) => Right::Deny(Pattern::Prefix(canonical(path)?)),
+            Right::Connect(Destination::Unix(path)) => {
+                Right::Connect(Destination::Unix(canonical(path)?))
+            }
+            other => other.clone(),
+        })
+    });
+    resolved.collect()
 }
 
 impl<'a> Builder<'a> {
@@ -125,6 +193,15 @@ impl<'a> Builder<'a> {
         }
         let search = program::search_path(inherited, &request.directory);
         Ok(Self { request, resolver, policy, homes, search, writable: Vec::new(), built_in: None })
+    }
+
+    fn name_private(&mut self, key: &str) -> Result<Private> {
+        let mut private = Private::name(&self.request.locations, &self.request.principal, key);
+        private.kept = self.resolver.resolve(&private.kept)?.path;
+        // Only /tmp itself is followed: what is in it is checked once it has been made.
+        let below = private.temporary.strip_prefix("/tmp")?;
+        private.temporary = self.resolver.resolve(Path::new("/tmp"))?.path.join(below);
+        Ok(private)
     }
 
     /// The effects that allow `rights` where `typed` leads, and that keep the sandbox from making it

@@ -1,0 +1,94 @@
+//! From an enforcer's denials to the audit log, and to the calls that met them.
+
+use hcp_common::Reason;
+
+use super::bpf::Bpf;
+use super::sandbox::Sandbox;
+use super::state::{Agent, Shared};
+use crate::wire::denial::{Denial, Resource};
+use crate::wire::{Note, SandboxId};
+use crate::{policy, text};
+
+/// A note is for reading, so it stays short. The log has the rest.
+const NOTES: usize = 8;
+
+impl Agent {
+    pub fn record_denials(&mut self, id: SandboxId, denials: Vec<Denial>, lost: u64) {
+        let Some(sandbox) = self.sandboxes.get_mut(&id) else { return };
+        sandbox.denials = sandbox.denials.saturating_add(lost).saturating_add(denials.len() as u64);
+        sandbox.throttle.add_lost(lost);
+        for mut denial in denials {
+            // An address means little to a reader who granted names.
+            if let Resource::Address(to) = denial.resource
+                && denial.action == hcp_common::Action::Connect
+                && let Some(known) = sandbox.live.names_at(to.ip()).next()
+            {
+                denial.resource = Resource::Host(known.name.clone(), Some(to.port()));
+            }
+            sandbox.take_note(&denial);
+            if let Some(denial) = sandbox.throttle.admit(denial) {
+                self.audit.denial(sandbox, &denial, 1);
+            }
+        }
+    }
+
+    pub async fn stream_events(agent: Shared) {
+        let Some(Ok(ring)) = agent.borrow().bpf.as_ref().map(Bpf::readiness) else { return };
+        while ring.changed().await.is_ok() {
+            while agent.borrow_mut().drain_events() {
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    /// Takes in the denials that wait in the ring, and says whether there were any.
+    pub fn drain_events(&mut self) -> bool {
+        let events = self.bpf.as_mut().map(Bpf::take_events).unwrap_or_default();
+        let had_any = !events.is_empty();
+        for (cgroup, denial) in events {
+            if let Some(&id) = self.by_cgroup.get(&cgroup) {
+                self.record_denials(id, vec![denial], 0);
+            }
+        }
+        had_any
+    }
+
+    /// Writes out all that is waiting, for one sandbox or for every one.
+    pub fn flush(&mut self, only: Option<SandboxId>) {
+        self.drain_events();
+        let range = only.map_or(0..=SandboxId::MAX, |id| id..=id);
+        for (_, sandbox) in self.sandboxes.range_mut(range) {
+            if let (Some(bpf), Some(installed)) = (&self.bpf, &mut sandbox.record.installed) {
+                let lost = bpf.maps.newly_lost(installed);
+                sandbox.throttle.add_lost(lost);
+                sandbox.denials += lost;
+            }
+            let summary = sandbox.throttle.take_summary();
+            self.audit.summary(sandbox, summary);
+        }
+    }
+}
+
+impl Sandbox {
+    /// The enforcer cannot tell which call a thread serves, so each one in flight gets the note.
+    fn take_note(&mut self, denial: &Denial) {
+        let lists = self.calls.values_mut().map(|call| &mut call.notes).chain([&mut self.notes]);
+        let mut lists = lists.filter(|notes| notes.len() < NOTES).peekable();
+        if lists.peek().is_none() {
+            return;
+        }
+        let reason = denial.verdict.reason;
+        let note = Note {
+            action: text::name_of(denial.action),
+            resource: denial.resource.to_string(),
+            cause: policy::explain(reason).into(),
+            right: denial
+                .resource
+                .remedy(denial.action, reason)
+                .filter(|_| reason != Reason::BuiltInDeny),
+        };
+        for notes in lists.filter(|notes| !notes.contains(&note)) {
+            notes.push(note.clone());
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! What `hcp grant` and `hcp revoke` have changed about one server's rights.
+
+use std::path::Path;
+
+use hcp_common::{BootTime, DenyClass, Rights};
+use serde::{Deserialize, Serialize};
+
+use super::network::Destination;
+use super::pattern::Pattern;
+use super::right::Right;
+use super::rule::{Deny, Effect, Ending, Origin, Policy, Rule};
+
+/// A grant ends this much early, so that its successor is in place before the enforcer's deadline.
+pub const EXPIRY_LEAD: BootTime = 100_000_000;
+
+/// The time, on both clocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Moment {
+    pub wall: jiff::Timestamp,
+    /// Which boot the other clock belongs to.
+    pub boot: u64,
+    pub since_boot: BootTime,
+}
+
+impl Moment {
+    pub fn after(self, seconds: u64) -> Self {
+        let wall = jiff::SignedDuration::from_secs(seconds.min(1 << 33) as i64);
+        let since_boot = self.since_boot + wall.as_nanos() as u64;
+        Self { wall: self.wall.saturating_add(wall).unwrap_or(self.wall), since_boot, ..self }
+    }
+
+    /// This moment on the boot clock of `now`. The wall clock counts only across a reboot, so that
+    /// setting it changes nothing.
+    pub fn on_clock_of(self, now: Self) -> BootTime {
+        match self.boot == now.boot {
+            true => self.since_boot,
+            false => {
+                now.since_boot
+                    + self.wall.duration_since(now.wall).as_nanos().clamp(0, 1 << 62) as u64
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Amendments {
+    pub grants: Vec<StoredGrant>,
+    /// Rights that are taken away from flags, config and profiles.
+    pub revoked: Vec<Right>,
+    pub is_all_revoked: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredGrant {
+    pub id: u64,
+    pub right: Right,
+    pub no_delete: bool,
+    /// The tools whose calls may use it. With none, all may.
+    pub tools: Vec<String>,
+    pub expires: Option<Moment>,
+}
+
+impl Amendments {
+    pub fn grant(&mut self, grant: StoredGrant) {
+        self.revoked
+            .retain(|revoked| !grant.right.takes_in(revoked) || !revoked.is_given_by(&grant.right));
+        self.grants.retain(|old| old.right != grant.right || old.tools != grant.tools);
+        self.grants.push(grant);
+    }
+
+    pub fn revoke(&mut self, right: Right) {
+        self.grants.retain(|grant| !right.takes_in(&grant.right));
+        if !matches!(right, Right::Deny(_)) && !self.revoked.contains(&right) {
+            self.revoked.push(right);
+        }
+    }
+
+    pub fn revoke_all(&mut self) {
+        self.grants.retain(|grant| matches!(grant.right, Right::Deny(_)));
+        self.revoked.clear();
+        self.is_all_revoked = true;
+    }
+
+    /// The policy as it stands now. A rule that has ended keeps its place, so ids mean what they did.
+    pub fn apply(&self, planned: &Policy, now: Moment) -> Policy {
+        let stored: std::collections::HashMap<_, _> =
+            self.grants.iter().map(|it| (it.id, it)).collect();
+        let mut policy = planned.clone();
+        for rule in &mut policy.rules {
+            let Origin::Grant(right) = &rule.origin else { continue };
+            let is_revoked = match rule.stored.map(|id| stored.get(&id)) {
+                Some(Some(grant)) => {
+                    rule.until = grant.expires.map(|moment| moment.on_clock_of(now));
+                    false
+                }
+                Some(None) => true,
+                None if matches!(right, Right::Deny(_)) => false,
+                None => self.is_all_revoked || self.revoked.iter().any(|it| it.takes_in(right)),
+            };
+            let has_expired = rule.until.is_some_and(|until| until <= now.since_boot + EXPIRY_LEAD);
+            if is_revoked || has_expired {
+                let ending = if is_revoked { Ending::Revoked } else { Ending::Expired };
+                let tools = std::mem::take(&mut rule.tools);
+                *rule =
+                    Rule { tools, ..Rule::new(Origin::Ended(right.clone(), ending), Vec::new()) };
+            }
+        }
+        // What lies inside a wider grant is cut out of it.
+        for revoked in &self.revoked {
+            let (path, rights) = match revoked {
+                Right::Read(path) => (path, Rights::ALL),
+                Right::Write(path) => (path, Rights::MODIFY),
+                Right::Exec(path) => (path, Rights::EXEC),
+                _ => continue,
+            };
+            if policy.granted().any(|wider| revoked.is_given_by(wider)) {
+                let deny = Deny::new(Pattern::Prefix(path.clone()), DenyClass::User, rights);
+                policy.push(Origin::Ended(revoked.clone(), Ending::Revoked), Effect::Deny(deny));
+            }
+        }
+        policy
+    }
+}
+
+impl Right {
+    /// Whether revoking this ends `other`. Whatever may not be read may not be written either.
+    pub fn takes_in(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Read(tree), Self::Read(path) | Self::Write(path))
+            | (Self::Write(tree), Self::Write(path))
+            | (Self::Exec(tree), Self::Exec(path)) => path.starts_with(tree),
+            (Self::Connect(wider), Self::Connect(to)) => wider.includes(to),
+            (Self::Env(one), Self::Env(other)) => one.name == other.name,
+            _ => self == other,
+        }
+    }
+
+    /// Whether `wider` gives all that this does.
+    pub fn is_given_by(&self, wider: &Self) -> bool {
+        let within = |path: &Path, tree: &Path| path.starts_with(tree);
+        match (self, wider) {
+            (Self::Read(path), Self::Write(tree)) => within(path, tree),
+            (Self::Write(_), Self::Read(_)) => false,
+            _ => wider.takes_in(self),
+        }
+    }
+}
+
+impl Destination {
+    pub fn includes(&self, other: &Self) -> bool {
+        let has_ports = |wider: &super::network::Ports, ports: &super::network::Ports| {
+            ports.numbers().iter().all(|&port| wider.includes(port))
+        };
+        match (self, other, self.networks().zip(other.networks())) {
+            (_, _, Some(((wider, wider_ports), (networks, ports)))) => {
+                has_ports(&wider_ports, &ports)
+                    && networks.iter().all(|it| wider.iter().any(|wide| wide.contains(it)))
+            }
+            (Self::Host(wider, wider_ports), Self::Host(hosts, ports), _) => {
+                has_ports(wider_ports, ports) && wider.includes(hosts)
+            }
+            _ => self == other,
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! What one running sandbox is held to, shared by the broker, the relay and the MCP layer.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use hcp_common::Labels;
+use tokio::sync::watch;
+
+use super::link::Link;
+use super::lock;
+use crate::engine::question::{CallId, Permit};
+use crate::host::clock;
+use crate::policy::live::{Held, Live, Resolution};
+use crate::policy::rule::Policy;
+use crate::policy::table::{Present, Table};
+use crate::wire::denial::Denial;
+use crate::wire::{About, Enforcer, Own};
+
+pub struct Guard {
+    pub about: About,
+    pub enforcer: Enforcer,
+    pub link: Link,
+    pub present: Present,
+    current: Mutex<(Arc<Policy>, Arc<Table>)>,
+    /// Marked whenever a right to a host may have ended.
+    changes: watch::Sender<()>,
+    labels: AtomicU32,
+    denials: AtomicU64,
+    /// Where the last plain HTTP redirect led.
+    redirect: Mutex<Option<url::Url>>,
+}
+
+impl Guard {
+    pub fn new(about: About, enforcer: Enforcer, link: Link) -> Self {
+        let (live, current, changes, labels, denials, redirect) = Default::default();
+        let present = Present { live, clock: clock::since_boot };
+        Self { about, enforcer, link, present, current, changes, labels, denials, redirect }
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        lock(&self.current).0.clone()
+    }
+
+    /// The table to judge one access by. It takes leases and expiry into account by itself.
+    pub fn table(&self) -> Arc<Table> {
+        lock(&self.current).1.clone()
+    }
+
+    /// Swaps a policy in whole.
+    pub fn set_policy(&self, policy: Policy) -> Result<()> {
+        let table = Table::compile(&policy)?.at(&self.present);
+        *lock(&self.current) = (policy.into(), table.into());
+        self.changes.send_replace(());
+        Ok(())
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    /// Records something that was refused here, and not by the kernel.
+    pub fn refuse(&self, denial: Denial) {
+        if denial.verdict.is_reported() {
+            self.link.report(denial);
+            self.denials.fetch_add(1, Ordering::SeqCst);
+        }
+    }
+
+    pub fn denial_count(&self) -> u64 {
+        self.denials.load(Ordering::SeqCst)
+    }
+
+    /// The broker calls this before it hands over a file.
+    pub fn add_labels(&self, labels: Labels) {
+        self.labels.fetch_or(labels, Ordering::SeqCst);
+    }
+
+    pub fn labels(&self) -> Labels {
+        self.labels.load(Ordering::SeqCst)
+    }
+
+    pub fn lease(&self, call: CallId, permit: &Permit) {
+        // Under `bpf` the agent has put the paths in the kernel.
+        let is_ours =
+            |held: &Held| self.enforcer == Enforcer::Landlock || !matches!(held, Held::Path { .. });
+        if permit.held.iter().any(is_ours) {
+            self.change(|live| live.lease(call, &permit.held, permit.until));
+        }
+    }
+
+    pub fn renew(&self, call: CallId) {
+        self.change(|live| {
+            live.renew(
+                call,
+                clock::since_boot() + hcp_common::limits::LEASE_SECONDS * 1_000_000_000,
+            )
+        });
+        self.link.tell(Own::Renew(call));
+    }
+
+    pub fn release(&self, call: CallId) {
+        if self.change(|live| live.release(call)) {
+            self.changes.send_replace(());
+        }
+    }
+
+    /// Returns once the enforcer knows these addresses.
+    pub async fn resolved(&self, resolutions: Vec<Resolution>) {
+        let mut is_news = false;
+        resolutions.iter().for_each(|it| is_news |= self.change(|live| live.resolve(it.clone())));
+        let must_wait =
+            self.enforcer == Enforcer::Bpf && resolutions.iter().any(|it| !it.ports.is_empty());
+        // Another query may have told the agent already, but not yet have had its answer.
+        if must_wait {
+            let _ = self.link.ask(Own::Resolved(resolutions)).await;
+        } else if is_news {
+            self.link.tell(Own::Resolved(resolutions));
+        }
+    }
+
+    pub fn set_redirect(&self, to: url::Url) {
+        *lock(&self.redirect) = Some(to);
+    }
+
+    pub fn take_redirect(&self) -> Option<url::Url> {
+        lock(&self.redirect).take()
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Live) -> T) -> T {
+        // Nothing mirrors this copy.
+        self.present.change(|live| (change(live), live.take_changes()).0)
+    }
+}

@@ -1,0 +1,268 @@
+//! The state of one connection between a client and a server, and its lifetime.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use hcp_common::Labels;
+use serde_json::json;
+
+use super::approval::Parked;
+use super::arguments::Resolver;
+use super::lines::{Input, Line, Output, Reader, Writer};
+use super::message::{self, Addressee, Id};
+use super::{notes, stdio};
+use crate::engine::protocol::Handshake;
+use crate::engine::question::{CallId, Code, Permit, Question, Refusal};
+use crate::policy::tools::Release;
+use crate::supervisor::Session;
+use crate::supervisor::guard::Guard;
+use crate::wire::{Note, Own, Reply};
+
+/// How long a server has to save its work once its client has gone.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub struct Proxy {
+    pub guard: Arc<Guard>,
+    pub resolver: Resolver,
+    pub client: Writer,
+    pub server: Writer,
+    pub state: RefCell<State>,
+    /// The labels that the agent knows the conversation to have seen. `None` if it must be asked.
+    pub shown: Cell<Option<Labels>>,
+    pub knows_of_handles: bool,
+    last_call: Cell<CallId>,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub handshake: Handshake,
+    pub client_can_elicit: bool,
+    /// The client's requests that the server has, by id.
+    pub pending: HashMap<String, Pending>,
+    /// The server's requests that the client has: the method, by id.
+    pub asked: HashMap<String, String>,
+    /// The calls that became tasks, by task id.
+    pub tasks: HashMap<String, Call>,
+    /// The calls that report progress, by token.
+    pub progress: HashMap<String, CallId>,
+    /// The calls that wait for the user, by the id of hcp's question.
+    pub parked: HashMap<String, Parked>,
+    /// A server may answer a request that was cancelled, and that is no fault.
+    pub cancelled: VecDeque<String>,
+    pub batches: HashMap<u64, Batch>,
+    pub has_listed_tools: bool,
+}
+
+pub struct Pending {
+    pub to: Addressee,
+    pub call: Call,
+    /// The task that it asks about.
+    pub task: Option<String>,
+    pub may_become_task: bool,
+    pub has_cursor: bool,
+}
+
+/// A request that the engine has allowed.
+#[derive(Clone, Default)]
+pub struct Call {
+    /// Zero for a ping, which is not judged.
+    pub id: CallId,
+    pub tool: Option<String>,
+    pub release: Release,
+    pub progress: Option<String>,
+    /// How many denials there had been when it began.
+    pub denials: u64,
+    /// What a task was refused, kept until its result is fetched.
+    pub notes: Vec<Note>,
+    pub has_ended: bool,
+}
+
+#[derive(Default)]
+pub struct Batch {
+    pub waiting: usize,
+    pub answers: Vec<String>,
+}
+
+/// Relays until the server exits or the client is gone, and returns the exit status.
+pub async fn relay(mut session: Session, from_client: Input, to_client: Output) -> Result<u8> {
+    let (to_server, from_server) = session.pipes.take().context("the server has no pipes")?;
+    let widened = std::os::fd::AsFd::as_fd(&from_server).try_clone_to_owned()?;
+    let proxy = Rc::new(Proxy {
+        guard: session.guard.clone(),
+        resolver: session.resolver.clone(),
+        client: Writer::new(to_client),
+        server: Writer::new(Box::pin(to_server)),
+        state: RefCell::default(),
+        shown: Cell::new(None),
+        knows_of_handles: session.knows_of_handles,
+        last_call: Cell::new(0),
+    });
+    let upward = async {
+        let mut lines = Reader::new(from_client);
+        while let Ok(Some(line)) = lines.next().await {
+            proxy.hear_client(line).await?;
+        }
+        proxy.server.close().await;
+        // A client that only closed its end may still be waiting for answers.
+        while stdio::has_reader() {
+            tokio::time::sleep(GRACE / 4).await;
+        }
+        io::Result::Ok(())
+    };
+    let mut downward = std::pin::pin!(async {
+        let (mut lines, mut narrow) = (Reader::new(Box::pin(from_server)), Some(widened));
+        while let Ok(Some(line)) = lines.next().await {
+            if let Some(pipe) =
+                narrow.take_if(|_| matches!(line, Line::Whole(bytes) if bytes.len() > 1 << 20))
+            {
+                stdio::widen(pipe);
+                stdio::widen(io::stdout());
+            }
+            proxy.hear_server(line).await?;
+        }
+        io::Result::Ok(())
+    });
+    let announce = async {
+        loop {
+            session.tools_changed.notified().await;
+            proxy.announce_tools().await;
+        }
+    };
+    let has_drained = Cell::new(false);
+    let client_lost = async {
+        let drain = async {
+            let relayed = (&mut downward).await;
+            has_drained.set(true);
+            if relayed.is_ok() {
+                std::future::pending().await
+            }
+        };
+        tokio::select! { _ = upward => {}, () = drain => {}, () = announce => {} }
+        let _ = tokio::time::timeout(GRACE, proxy.server.close()).await;
+        tokio::time::sleep(GRACE).await;
+    };
+    let status = tokio::select! {
+        biased;
+        status = session.wait() => status?,
+        () = client_lost => None,
+    };
+    if status.is_some() && !has_drained.get() {
+        tokio::select! { _ = downward => {}, () = session.abandoned() => {} }
+    }
+
+    let (about, notes) = (session.guard.about.clone(), session.finish().await);
+    let Some(status) = status else { return Ok(128 + libc::SIGHUP as u8) };
+    let unanswered: Vec<_> =
+        proxy.state.borrow_mut().pending.drain().map(|(_, it)| it.to).collect();
+    let explanation =
+        notes::explain(&about, &notes, None).filter(|_| status != 0 || !unanswered.is_empty());
+    explanation.iter().for_each(|text| eprintln!("{text}"));
+    let cause = format!(
+        "the server exited with status {status}.{}",
+        explanation.map(|it| format!("\n{it}")).unwrap_or_default()
+    );
+    for to in unanswered {
+        let error = message::error(
+            Some(&to.id),
+            message::REFUSED,
+            &cause,
+            json!({ "reason": "SERVER_EXITED" }),
+        );
+        let _ = tokio::time::timeout(GRACE, proxy.answer(&to, &error)).await;
+    }
+    Ok(status)
+}
+
+impl Proxy {
+    pub fn fresh_call(&self) -> CallId {
+        self.last_call.update(|it| it + 1);
+        self.last_call.get()
+    }
+
+    pub async fn ask(&self, request: Own) -> Result<Reply, Refusal> {
+        self.guard.link.ask(request).await.map_err(unavailable)
+    }
+
+    pub async fn judge(&self, question: Question) -> Result<Permit, Refusal> {
+        match self.ask(Own::Judge(question)).await? {
+            Reply::Ruled(ruling) => ruling,
+            other => Err(unavailable(other.unexpected())),
+        }
+    }
+
+    /// Records a refusal that the engine had no part in.
+    pub fn fault(&self, action: &str, refusal: &Refusal) {
+        self.guard.link.tell(Own::Fault { action: action.into(), refusal: refusal.clone() });
+    }
+
+    /// Sends the answer to a request of the client's. Those of a batch go together.
+    pub async fn answer(&self, to: &Addressee, text: &str) -> io::Result<()> {
+        match to.batch {
+            Some(batch) => self.add_to_batch(batch, Some(text)).await,
+            None => self.client.send(text).await,
+        }
+    }
+
+    /// One member of a batch is done with, and has this answer if any.
+    pub async fn add_to_batch(&self, number: u64, answer: Option<&str>) -> io::Result<()> {
+        let whole = {
+            let batches = &mut self.state.borrow_mut().batches;
+            let batch = batches.entry(number).or_default();
+            batch.answers.extend(answer.map(str::to_owned));
+            batch.waiting = batch.waiting.saturating_sub(1);
+            if batch.waiting == 0 { batches.remove(&number) } else { None }
+        };
+        match whole.filter(|batch| !batch.answers.is_empty()) {
+            Some(batch) => self.client.send(&format!("[{}]", batch.answers.join(","))).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Answers the server from the loop that reads it, which must never wait for the server to read.
+    pub fn answer_server(self: &Rc<Self>, id: &Id, refusal: &Refusal) {
+        if Rc::strong_count(self) < hcp_common::limits::CALLS {
+            let text = message::error(
+                Some(id),
+                message::REFUSED,
+                &refusal.to_string(),
+                json!({ "reason": refusal.code }),
+            );
+            let proxy = self.clone();
+            tokio::task::spawn_local(async move { proxy.server.send(&text).await });
+        }
+    }
+
+    async fn announce_tools(&self) {
+        let state =
+            || (self.state.borrow().has_listed_tools, self.state.borrow().handshake.clone());
+        if matches!(state(), (true, Handshake::Initialized(_))) {
+            let _ = self
+                .client
+                .send(r#"{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}"#)
+                .await;
+        }
+    }
+}
+
+pub fn unavailable(error: anyhow::Error) -> Refusal {
+    Refusal::new(Code::AgentUnavailable, format!("{error:#}"))
+}
+
+/// The messages of a line and whether they are a batch, or why there are none.
+pub fn messages<'a>(line: &Line<'a>) -> Result<(Vec<&'a str>, bool), (Refusal, &'a [u8])> {
+    match *line {
+        Line::Whole(bytes) if bytes.trim_ascii().is_empty() => Ok((Vec::new(), false)),
+        Line::Whole(bytes) => message::split(bytes)
+            .map_err(|cause| (Refusal::new(Code::InvalidMessage, cause), bytes)),
+        Line::TooLong(ends) => {
+            let cause =
+                format!("a message is limited to {} MiB", hcp_common::limits::MESSAGE_BYTES >> 20);
+            Err((Refusal::new(Code::LimitExceeded, cause), ends))
+        }
+    }
+}
