@@ -37,12 +37,12 @@ fn ask_to_confine(w: &World, pid: i32) -> anyhow::Result<()> {
     runtime.block_on(async {
         let mut agent = Client::connect(&AgentHome::system()).await.unwrap();
         let (server, principal) = (w.name.clone(), "default".into());
-        let about = About { server, principal, program: "test".into() };
+        let about = About { key: server.clone(), server, principal, ..About::default() };
         let open =
             Request::Open { about, enforcer: Some(Enforcer::Bpf), policy: Default::default() };
         agent.ask(&open, &[]).await.unwrap();
         let process = hcp::host::process::Process::open(pid).unwrap();
-        agent.ask(&Request::Confine, &[process.as_fd()]).await.map(drop)
+        agent.ask(&Request::Own(hcp::wire::Own::Confine(Default::default())), &[process.as_fd()]).await.map(drop)
     })
 }
 
