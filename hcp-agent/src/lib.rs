@@ -1,6 +1,7 @@
 //! hcp, a Linux sandbox for MCP servers.
 //!
-//! Imports point one way: `cli` → `agent`, `supervisor` → `wire` → `engine` → `policy` → `hcp-common`.
+//! Imports point one way: `cli` → `agent`, `onboard`, `supervisor` → `wire` → `engine` → `policy` →
+//! `hcp-common`.
 //! `agent` and `supervisor` never import each other.
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
@@ -10,6 +11,7 @@ pub mod agent;
 pub mod cli;
 pub mod engine;
 pub mod host;
+pub mod onboard;
 pub mod policy;
 pub mod problem;
 pub mod supervisor;

@@ -1,0 +1,1 @@
+//! From nothing to a policy: client configs, consent, learning from use, and the report.
