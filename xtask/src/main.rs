@@ -1,5 +1,6 @@
 //! The project's chores: `cargo xtask --help` lists them.
 
+mod bench;
 mod ebpf;
 mod lint;
 mod setup;
@@ -19,6 +20,8 @@ const CHORE_FAILED: u8 = 125;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Chore {
+    /// Measure hcp beside its peers
+    Bench(bench::Options),
     /// Rebuild the committed BPF object
     Ebpf {
         /// Write nothing: lint hcp-ebpf, and fail unless the rebuilt object is the committed one
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
 
 fn run(chore: Chore) -> Result<ExitCode> {
     match chore {
+        Chore::Bench(options) => return bench::run(options),
         Chore::Ebpf { check: false } => ebpf::update()?,
         Chore::Ebpf { check: true } => ebpf::check()?,
         Chore::Lint => lint::run()?,

@@ -1,0 +1,67 @@
+//! Measurements of hcp beside its peers, in the same run. `cargo xtask bench` builds and runs this.
+
+mod bench;
+mod calls;
+mod figure;
+mod kernel;
+mod starts;
+mod work;
+
+use anyhow::{Result, bail};
+use clap::Parser;
+use hcp_vm::Kernel;
+
+use self::bench::Bench;
+use self::figure::Figure;
+
+type Measure = fn(&Bench) -> Result<Vec<Figure>>;
+
+/// The rows that are timed on this host, under `landlock`. Those in [`kernel::ROWS`] run in guests.
+const ROWS: &[(&str, Measure)] = &[
+    ("start", starts::start),
+    ("server", starts::server),
+    ("broker", starts::broker),
+    ("call", calls::call),
+    ("lease", calls::lease),
+    ("bulk", calls::bulk),
+];
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench", args_conflicts_with_subcommands = true)]
+struct Options {
+    /// The rows to measure; all of them unless given
+    names: Vec<String>,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    /// Count instructions only on this kernel: 6.1, 6.12 or 7.3. It repeats
+    #[arg(long)]
+    kernel: Vec<Kernel>,
+    /// Use unoptimised builds, whose figures mean nothing
+    #[arg(long)]
+    debug: bool,
+    #[command(subcommand)]
+    work: Option<work::Work>,
+}
+
+fn main() -> Result<()> {
+    let Options { names, json, kernel, work, debug: _ } = Options::parse();
+    if let Some(work) = work {
+        return work.run();
+    }
+    let known = || kernel::ROWS.iter().copied().chain(ROWS.iter().map(|(name, _)| *name));
+    if let Some(name) = names.iter().find(|name| !known().any(|it| it == *name)) {
+        bail!("there is no row `{name}`; use one of: {}", known().collect::<Vec<_>>().join(", "));
+    }
+    let is_wanted = |name: &str| names.is_empty() || names.iter().any(|it| it == name);
+    let bench = Bench::new()?;
+    let in_guest: Vec<_> = kernel::ROWS.iter().copied().filter(|name| is_wanted(name)).collect();
+    let kernels = if kernel.is_empty() { Kernel::ALL.into() } else { kernel };
+    for kernel in kernels.into_iter().filter(|_| !in_guest.is_empty()) {
+        kernel::measure(&bench, kernel, &in_guest)?.iter().for_each(|figure| figure.print(json));
+    }
+    for (_, measure) in ROWS.iter().filter(|(name, _)| is_wanted(name)) {
+        measure(&bench)?.iter().for_each(|figure| figure.print(json));
+    }
+    Ok(())
+}

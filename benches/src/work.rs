@@ -1,0 +1,158 @@
+//! The programs that are measured. Each but the server prints one number.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, Read, Write};
+use std::net::UdpSocket;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use landlock::{
+    ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus,
+    path_beneath_rules,
+};
+use serde_json::{Value, json};
+
+use crate::bench::median;
+
+#[derive(clap::Subcommand)]
+pub enum Work {
+    #[command(hide = true)]
+    Work {
+        #[arg(value_enum)]
+        kind: Kind,
+        path: PathBuf,
+        /// First hold this process to a tree with Landlock
+        #[arg(long)]
+        landlock: Option<PathBuf>,
+    },
+    /// An MCP server whose one tool answers with `size` bytes
+    #[command(hide = true)]
+    Serve,
+    #[command(hide = true)]
+    Guest { kernel: String, rows: Vec<String> },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Kind {
+    /// Open and close a file
+    Open,
+    /// Read each file of a tree once
+    Tree,
+    /// Create and remove a file beside this one
+    Create,
+    /// Rename a file and back
+    Rename,
+    /// Connect a datagram socket to loopback
+    Connect,
+    /// Run a program
+    Exec,
+}
+
+impl Work {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Serve => serve(),
+            Self::Guest { kernel, rows } => crate::kernel::in_guest(&kernel, &rows),
+            Self::Work { kind, path, landlock } => {
+                landlock.as_deref().map_or(Ok(()), restrict)?;
+                println!("{}", kind.nanoseconds(&path)?);
+                Ok(())
+            }
+        }
+    }
+}
+
+fn restrict(tree: &Path) -> Result<()> {
+    let ruleset = Ruleset::default().handle_access(AccessFs::from_all(ABI::V2))?.create()?;
+    let trees = path_beneath_rules(
+        [tree, "/usr".as_ref(), "/etc".as_ref(), "/dev".as_ref()],
+        AccessFs::from_all(ABI::V2),
+    );
+    ensure!(
+        ruleset.add_rules(trees)?.restrict_self()?.ruleset == RulesetStatus::FullyEnforced,
+        "Landlock is not active"
+    );
+    Ok(())
+}
+
+impl Kind {
+    /// For one operation. In a guest that counts instructions, a nanosecond is one instruction.
+    fn nanoseconds(self, path: &Path) -> Result<f64> {
+        let other = path.with_extension("other");
+        match self {
+            Self::Open => repeat(200, || File::open(path).map(drop)),
+            Self::Create => {
+                repeat(20, || File::create(&other).and_then(|_| fs::remove_file(&other)))
+            }
+            Self::Rename => {
+                repeat(20, || fs::rename(path, &other).and_then(|()| fs::rename(&other, path)))
+                    .map(|it| it / 2.0)
+            }
+            Self::Exec => repeat(1, || std::process::Command::new(path).status().map(drop)),
+            Self::Connect => {
+                let socket = UdpSocket::bind("127.0.0.1:0")?;
+                repeat(50, || socket.connect("127.0.0.1:9"))
+            }
+            Self::Tree => {
+                let began = Instant::now();
+                let files = read_tree(path, &mut vec![0; 4096])?;
+                Ok(began.elapsed().as_nanos() as f64 / files as f64)
+            }
+        }
+    }
+}
+
+/// The median of 25 batches, which leaves out those that an interrupt fell in.
+fn repeat(batch: u32, mut operation: impl FnMut() -> io::Result<()>) -> Result<f64> {
+    let batches = (0..25).map(|_| {
+        let began = Instant::now();
+        (0..batch).try_for_each(|_| operation())?;
+        Ok(began.elapsed().as_nanos() as f64 / f64::from(batch))
+    });
+    Ok(median(&mut batches.collect::<Result<Vec<_>>>()?))
+}
+
+fn read_tree(directory: &Path, buffer: &mut [u8]) -> io::Result<usize> {
+    let mut files = 0;
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        files += match entry.file_type()?.is_dir() {
+            true => read_tree(&entry.path(), buffer)?,
+            false => File::open(entry.path())?.read(buffer).map(|_| 1)?,
+        };
+    }
+    Ok(files)
+}
+
+fn serve() -> Result<()> {
+    let mut out = File::from(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?);
+    let mut text = Vec::new();
+    for line in io::stdin().lock().lines() {
+        let request: Value = serde_json::from_str(&line?)?;
+        let Some(id) = request.get("id") else { continue };
+        if request["method"] == "initialize" {
+            let server = json!({ "name": "bench", "version": "1" });
+            let result = json!({ "protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": server });
+            out.write_all(
+                format!("{}\n", json!({ "jsonrpc": "2.0", "id": id, "result": result })).as_bytes(),
+            )?;
+            continue;
+        }
+        // Lines of 64 bytes, so that the text has escapes as real text does.
+        let size = request["params"]["arguments"]["size"].as_u64().unwrap_or(64) as usize;
+        if text.len() != size {
+            text = [&[b'x'; 62][..], b"\\n"].concat().repeat(size / 64);
+        }
+        let head = format!(
+            r#"{{"jsonrpc":"2.0","id":{id},"result":{{"content":[{{"type":"text","text":""#
+        );
+        let mut parts = [head.as_bytes(), &text, b"\"}]}}\n"].map(io::IoSlice::new);
+        let mut parts = &mut parts[..];
+        while !parts.is_empty() {
+            let written = out.write_vectored(parts)?;
+            io::IoSlice::advance_slices(&mut parts, written);
+        }
+    }
+    Ok(())
+}
