@@ -156,6 +156,14 @@ impl Grant {
         self.push(right, place)
     }
 
+    /// The value that `env NAME=VALUE` sets.
+    pub fn value_of(&self, name: &str) -> Option<String> {
+        self.rights.iter().rev().find_map(|(right, _)| match right {
+            Right::Env(variable) if variable.name == name => variable.value.clone(),
+            _ => None,
+        })
+    }
+
     pub fn merge(&mut self, other: Self) -> Result<(), Problem> {
         self.no_delete |= other.no_delete;
         other.rights.into_iter().try_for_each(|(right, place)| self.push(right, place))

@@ -235,9 +235,8 @@ impl Mapping {
     pub const NONE: Self = Self { all: false, arguments: Vec::new() };
 
     fn parse(node: &Node) -> Result<Self, Problem> {
-        if let Value::Flag(all) = node.value {
-            return Ok(Self { all, arguments: Vec::new() });
-        }
+        let (flags, names): (Vec<_>, Vec<_>) =
+            node.items().iter().partition(|item| matches!(item.value, Value::Flag(_)));
         let argument = |item: &Node| match item.text()? {
             name if name.contains(['/', '~']) || name.is_empty() => {
                 Err(item.expected("the name of the tool's argument, as in \"path\", or true"))
@@ -248,8 +247,8 @@ impl Mapping {
             }),
         };
         Ok(Self {
-            all: false,
-            arguments: node.items().iter().map(argument).collect::<Result<_, _>>()?,
+            all: flags.iter().any(|item| matches!(item.value, Value::Flag(true))),
+            arguments: names.into_iter().map(argument).collect::<Result<_, _>>()?,
         })
     }
 }

@@ -1,13 +1,14 @@
 //! The server's variables, and the private directories that they name.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::path::PathBuf;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use crate::host::locations::{Locations, create_private};
 use crate::policy::baseline::{CERTIFICATE_VARIABLES, VARIABLES};
+use crate::policy::profile::Baseline;
 use crate::policy::right::Right;
 use crate::policy::rule::Policy;
 
@@ -47,7 +48,12 @@ impl Private {
 }
 
 /// Keeps the safe variables of `inherited`, and those that were granted.
-pub fn filter(inherited: &Variables, policy: &Policy, private: &Private) -> Variables {
+pub fn filter(
+    inherited: &Variables,
+    policy: &Policy,
+    private: &Private,
+    baseline: &Baseline,
+) -> Variables {
     let is_safe = |name: &str| {
         name.starts_with("LC_")
             || VARIABLES.contains(&name)
@@ -57,6 +63,13 @@ pub fn filter(inherited: &Variables, policy: &Policy, private: &Private) -> Vari
     variables.retain(|name, _| name.to_str().is_some_and(is_safe));
     variables.insert("TMPDIR".into(), private.temporary.clone().into());
     variables.extend(KEPT.map(|(name, below)| (name.into(), private.kept.join(below).into())));
+    for (name, value) in &baseline.variables {
+        let beneath = value.strip_prefix('$').and_then(|rest| {
+            let (directory, below) = rest.split_once('/')?;
+            Some(Path::new(variables.get(OsStr::new(directory))?).join(below))
+        });
+        variables.insert(name.into(), beneath.map_or_else(|| value.into(), Into::into));
+    }
     for right in policy.granted() {
         let Right::Env(variable) = right else { continue };
         let name = OsString::from(&variable.name);

@@ -8,6 +8,7 @@ mod guard;
 mod launch;
 mod link;
 pub mod mcp;
+pub mod profiled;
 pub mod question;
 pub mod request;
 pub mod resolve;

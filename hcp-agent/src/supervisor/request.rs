@@ -11,12 +11,14 @@ use hcp_common::BootTime;
 use hcp_common::limits::FILE_BYTES;
 use nix::unistd::{Pid, getpid, getppid};
 
+use super::profiled::Profiled;
 use crate::host::clock;
 use crate::host::locations::Locations;
 use crate::host::process::Stat;
 use crate::policy::config::{Config, Labelled, Server, Standing, check_name, seconds};
 use crate::policy::manifest::Manifest;
 use crate::policy::pattern::Anchors;
+use crate::policy::profile::Baseline;
 use crate::policy::right::Grant;
 use crate::policy::tools::McpPolicy;
 use crate::problem::{Place, Problem, Source};
@@ -51,6 +53,8 @@ pub struct Request {
     pub until: Option<BootTime>,
     pub standing: Vec<Standing>,
     pub mcp: McpPolicy,
+    /// What its profile adds to the baseline.
+    pub baseline: Baseline,
     pub labels: Vec<(String, Labelled)>,
     /// Whether any configured server can make handles.
     pub knows_of_handles: bool,
@@ -108,6 +112,19 @@ impl Request {
             }
         }
 
+        let anchors = Anchors { home: &locations.home, base: &directory };
+        server.grant.no_delete |= options.no_delete;
+        for (key, value) in &options.rights {
+            // The value of a variable stays out of messages.
+            let shown = if *key == "env" { value.split('=').next().unwrap_or("") } else { value };
+            server.grant.add(key, value, Place::flag(key, shown), anchors)?;
+        }
+        let variable = |name: &str| server.grant.value_of(name).or(std::env::var(name).ok());
+        let (server, baseline) = match Profiled::find(&options.command, anchors, variable)? {
+            Some(profiled) => profiled.under(server)?,
+            None => (server, Baseline::default()),
+        };
+
         let Server { mut grant, mut manifests, expires, standing, mcp } = server;
         let flagged = options
             .expires
@@ -129,13 +146,6 @@ impl Request {
                     .unwrap_or_default()
             }
         };
-        let anchors = Anchors { home: &locations.home, base: &directory };
-        grant.no_delete |= options.no_delete;
-        for (key, value) in &options.rights {
-            // The value of a variable stays out of messages.
-            let shown = if *key == "env" { value.split('=').next().unwrap_or("") } else { value };
-            grant.add(key, value, Place::flag(key, shown), anchors)?;
-        }
         manifests.extend(options.manifest.as_ref().map(|path| in_place("manifest", path)));
         let manifests = manifests.into_iter().map(|(path, place)| {
             let manifest = Manifest::parse(&read_required(&path, &place)?)?;
@@ -152,6 +162,7 @@ impl Request {
             until,
             standing,
             mcp,
+            baseline,
             labels,
             knows_of_handles,
             sources,

@@ -14,7 +14,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use hcp_common::{Kind, Rights};
 
+pub(super) use self::package::{entry_point, python_module};
+pub(super) use self::paths::entries;
 use self::paths::{Resolved, Resolver};
+pub(super) use self::program::{family, locate};
 use super::environment::{self, Private, Variables};
 use super::request::Request;
 use crate::policy::amendment::StoredGrant;
@@ -105,7 +108,7 @@ pub fn plan(
     let (principal, conversation) = (request.principal.clone(), request.conversation.clone());
     Ok(Plan {
         about: About { server, principal, key, conversation, program: text::from_path(&program) },
-        variables: environment::filter(&inherited, &builder.policy, &private),
+        variables: environment::filter(&inherited, &builder.policy, &private, &request.baseline),
         policy: builder.policy,
         program,
         arguments: request.command.clone(),

@@ -24,7 +24,7 @@ impl Builder<'_> {
         let runtime = family(&chain[chain.len() - 1]).to_owned();
         let arguments = &self.request.command[1..];
         let typed = match chain.len() {
-            1 => entry_point(&runtime, arguments).map(|it| self.request.directory.join(it)),
+            1 => entry_point(&runtime, arguments).map(|it| self.request.directory.join(it.0)),
             _ => Some(program.to_owned()),
         };
         if runtime == "python" && chain.len() == 1 && typed.is_none() {
@@ -68,8 +68,7 @@ impl Builder<'_> {
     }
 
     fn add_python_module(&mut self, program: &Path, arguments: &[OsString]) -> PathBuf {
-        let module = arguments.iter().skip_while(|word| *word != "-m").nth(1);
-        let Some(module) = module.and_then(|name| name.to_str()?.split('.').next()) else {
+        let Some((module, _)) = python_module(arguments) else {
             return program.to_owned();
         };
         let directory = &self.request.directory;
@@ -159,8 +158,21 @@ impl Builder<'_> {
     }
 }
 
-/// The script that an interpreter is given.
-fn entry_point<'a>(runtime: &str, arguments: &'a [OsString]) -> Option<&'a Path> {
+/// The top of the module that `python -m` is given, and the module's own arguments.
+pub fn python_module(arguments: &[OsString]) -> Option<(&str, &[OsString])> {
+    let at = arguments.iter().position(|word| word == "-m" || word == "-c")?;
+    if arguments[at] != "-m" || entry_point("python", arguments).is_some() {
+        return None;
+    }
+    let (module, rest) = arguments[at + 1..].split_first()?;
+    Some((module.to_str()?.split('.').next()?, rest))
+}
+
+/// The script that an interpreter is given, and the script's own arguments.
+pub fn entry_point<'a>(
+    runtime: &str,
+    arguments: &'a [OsString],
+) -> Option<(&'a Path, &'a [OsString])> {
     let valued = match runtime {
         "node" | "bun" => NODE_VALUED,
         "python" => PYTHON_VALUED,
@@ -174,7 +186,7 @@ fn entry_point<'a>(runtime: &str, arguments: &'a [OsString]) -> Option<&'a Path>
             Some(option) if INLINE_CODE.contains(&option) || option == "-m" => return None,
             Some(option) if valued.contains(&option) => drop(words.next()),
             Some(option) if option.starts_with('-') => {}
-            _ => return Some(word.as_ref()),
+            _ => return Some((word.as_ref(), words.as_slice())),
         }
     }
     None

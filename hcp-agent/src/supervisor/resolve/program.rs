@@ -36,6 +36,19 @@ pub fn search_path(variables: &mut Variables, directory: &Path) -> Vec<PathBuf> 
     search.iter().map(|entry| directory.join(entry)).collect()
 }
 
+/// The program that a shell in `directory` would run, if there is one.
+pub fn locate(typed: &Path, directory: &Path) -> Option<PathBuf> {
+    if typed.as_os_str().as_bytes().contains(&b'/') {
+        return Some(directory.join(typed)).filter(|path| is_program(path));
+    }
+    let search = search_path(&mut std::env::vars_os().collect(), directory);
+    search.iter().map(|entry| entry.join(typed)).find(|path| is_program(path))
+}
+
+fn is_program(path: &Path) -> bool {
+    path.is_file() && access(path, AccessFlags::X_OK).is_ok()
+}
+
 fn pyenv_versions(entry: &Path, chosen: Option<&str>, directory: &Path) -> Option<Vec<PathBuf>> {
     let root =
         entry.parent().filter(|root| entry.ends_with("shims") && root.join("versions").is_dir())?;
@@ -91,7 +104,7 @@ impl Builder<'_> {
             directories.iter().map(|directory| directory.join(typed).components().collect());
         let mut unusable = None;
         for path in candidates.filter(|path: &PathBuf| path.exists()) {
-            if path.is_file() && access(&path, AccessFlags::X_OK).is_ok() {
+            if is_program(&path) {
                 return Ok(path);
             }
             unusable = unusable.or(Some(path).filter(|path| is_path || path.is_file()));

@@ -34,7 +34,8 @@ impl Builder<'_> {
         }
         let semaphores = self.resolver.resolve(Path::new(baseline::SEMAPHORES))?.path;
         self.add_plain(Allow::new(semaphores, Scope::Dotted, WRITE));
-        for pattern in baseline::QUIET.iter().flat_map(|entry| builtin::patterns(entry, &[])) {
+        let quiet = baseline::QUIET.iter().flat_map(|entry| builtin::patterns(entry, &[]));
+        for pattern in quiet.chain(self.request.baseline.quiet.iter().cloned()) {
             self.policy.push(Origin::Baseline, Effect::Quiet(pattern));
         }
         for name in baseline::CERTIFICATE_VARIABLES {
