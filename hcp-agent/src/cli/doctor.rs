@@ -1,8 +1,13 @@
 use anyhow::Result;
+use serde::Serialize;
 use serde_json::json;
 
 use super::{output, status};
-use crate::wire::BpfStatus;
+use crate::problem::Problem;
+use crate::supervisor::landlock;
+use crate::wire::{BpfStatus, Enforcer};
+
+const PROOF: &str = "an open worked, was refused, and worked once granted";
 
 /// It exits with 1 if this host has no enforcer.
 #[derive(clap::Args)]
@@ -12,36 +17,60 @@ pub struct Doctor {
     json: bool,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum LandlockStatus {
+    Proved { abi: i32 },
+    Unavailable { cause: String, remedy: String },
+}
+
 impl Doctor {
     pub async fn run(self) -> Result<u8> {
         let agent = status::fetch().await?.agent;
         let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease")?.trim().to_owned();
-        let enforcer = matches!(agent.bpf, BpfStatus::Proved { .. }).then_some("bpf");
+        let landlock = try_landlock();
+        let enforcer = match (&agent.bpf, &landlock) {
+            (BpfStatus::Proved { .. }, _) => Some(Enforcer::Bpf),
+            (_, LandlockStatus::Proved { .. }) => Some(Enforcer::Landlock),
+            _ => None,
+        };
         if self.json {
-            output::json(&json!({ "enforcer": enforcer, "kernel": kernel, "agent": agent }))?;
+            output::json(
+                &json!({ "enforcer": enforcer, "kernel": kernel, "agent": agent, "landlock": landlock }),
+            )?;
             return Ok(enforcer.is_none().into());
         }
         let mut rows = vec![
-            ("enforcer", enforcer.unwrap_or("none: no server will start").to_owned()),
+            ("enforcer", enforcer.map_or("none: no server will start".into(), |it| it.to_string())),
             ("kernel", kernel),
             ("agent", status::describe(&agent)),
         ];
-        match agent.bpf {
-            BpfStatus::Proved { hooks } => {
-                rows.push((
-                    "bpf",
-                    format!("{hooks} hooks; an open worked, was refused, and worked once granted"),
-                ));
-            }
-            BpfStatus::Unavailable { cause, remedy } => {
-                rows.extend([
-                    ("bpf", format!("not available: {cause}")),
-                    ("", "to get it:".into()),
-                ]);
-                rows.extend(remedy.lines().map(|step| ("", format!("  {step}"))));
-            }
-        }
+        rows.extend(match landlock {
+            LandlockStatus::Proved { abi } => vec![("landlock", format!("ABI {abi}; {PROOF}"))],
+            LandlockStatus::Unavailable { cause, remedy } => missing("landlock", &cause, &remedy),
+        });
+        rows.extend(match agent.bpf {
+            BpfStatus::Proved { hooks } => vec![("bpf", format!("{hooks} hooks; {PROOF}"))],
+            BpfStatus::Unavailable { cause, remedy } => missing("bpf", &cause, &remedy),
+        });
         output::table(rows.into_iter().map(|(name, value)| [name.to_owned(), value]))?;
         Ok(enforcer.is_none().into())
     }
+}
+
+fn try_landlock() -> LandlockStatus {
+    let error = match landlock::prove() {
+        Ok(abi) => return LandlockStatus::Proved { abi },
+        Err(error) => error,
+    };
+    let (cause, remedy) =
+        error.downcast_ref::<Problem>().map_or((format!("{error:#}"), None), Problem::parts);
+    LandlockStatus::Unavailable { cause, remedy: remedy.unwrap_or_default() }
+}
+
+fn missing(enforcer: &'static str, cause: &str, remedy: &str) -> Vec<(&'static str, String)> {
+    let mut rows = vec![(enforcer, format!("not available: {cause}"))];
+    rows.extend((!remedy.is_empty()).then(|| ("", "to get it:".into())));
+    rows.extend(remedy.lines().map(|step| ("", format!("  {step}"))));
+    rows
 }

@@ -58,6 +58,8 @@ impl AsFd for Process {
 pub struct Stat {
     pub parent: i32,
     pub group: i32,
+    /// The device of its controlling terminal, or zero.
+    pub terminal: u64,
     /// In clock ticks since boot. With the id, it names one process.
     pub started: u64,
 }
@@ -75,10 +77,29 @@ impl Stat {
         let fields: Vec<_> = str::from_utf8(rest).unwrap_or("").split_whitespace().collect();
         let parse = || {
             let (parent, group) = (fields.get(1)?.parse().ok()?, fields.get(2)?.parse().ok()?);
-            Some(Self { parent, group, started: fields.get(19)?.parse().ok()? })
+            let terminal = u64::from(fields.get(4)?.parse::<i32>().ok()? as u32);
+            Some(Self { parent, group, terminal, started: fields.get(19)?.parse().ok()? })
         };
         parse().ok_or(Errno::ESRCH.into())
     }
+}
+
+/// The numbered entries of a directory of `/proc`.
+pub fn numbered(directory: &str) -> impl Iterator<Item = i32> + use<> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// The children of all of a process's threads.
+pub fn children(parent: i32) -> Vec<i32> {
+    // That file is an option of the kernel's build.
+    if !std::path::Path::new("/proc/thread-self/children").exists() {
+        let is_child = |&pid: &i32| Stat::read(pid).is_ok_and(|stat| stat.parent == parent);
+        return numbered("/proc").filter(is_child).collect();
+    }
+    let list = |thread| fs::read_to_string(format!("/proc/{parent}/task/{thread}/children"));
+    let lists: String = numbered(&format!("/proc/{parent}/task")).flat_map(list).collect();
+    lists.split_whitespace().flat_map(str::parse).collect()
 }
 
 /// The value of a `Name: value` line, as `/proc` has them.

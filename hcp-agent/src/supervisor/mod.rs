@@ -5,6 +5,7 @@ mod amender;
 mod egress;
 mod environment;
 mod guard;
+pub mod landlock;
 mod launch;
 mod link;
 pub mod mcp;

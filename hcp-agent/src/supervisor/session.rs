@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use super::amender::Amender;
 use super::egress::Egress;
 use super::guard::Guard;
+use super::landlock::{self, Broker, Running};
 use super::launch::{self, Confinement, Start, Tree};
 use super::link::Link;
 use super::mcp::arguments::Resolver;
@@ -44,6 +45,7 @@ pub struct Session {
     pub tools_changed: Arc<Notify>,
     server: Process,
     tree: Tree,
+    broker: Option<Broker>,
     signals: SignalFd,
     /// A server ends with its client. A program may outlive whatever started it.
     client: Option<Process>,
@@ -88,12 +90,27 @@ impl Session {
             SignalFd::with_flags(&forwarded, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         let (ours, theirs) = (streams == Streams::Piped).then(server_pipes).transpose()?.unzip();
         plan.private.create()?;
-        let confinement = Confinement { filter: Filter::new(&[]) };
-        let waiting = launch::fork(Start { plan, confinement, pipes: theirs })?;
+        let (confinement, prepared) = match enforcer {
+            Enforcer::Bpf => (Confinement { filter: Filter::new(&[]), ruleset: None }, None),
+            Enforcer::Landlock => {
+                let (confinement, prepared) = landlock::prepare(&policy, &guard.table(), streams)?;
+                (confinement, Some(prepared))
+            }
+        };
+        let mut waiting = launch::fork(Start { plan, confinement, pipes: theirs })?;
         let egress = Egress::open(guard.clone()).await?;
-        let confine = wire::Request::Own(Own::Confine(egress.doors));
-        guard.link.exchange(confine, Some(waiting.process.0.try_clone()?)).await?;
-        let (server, tree) = waiting.release()?;
+        let overseer = Running { guard: guard.clone(), egress: egress.clone() };
+        let broker = prepared.map(|it| it.start(&mut waiting, Arc::new(overseer))).transpose()?;
+        if enforcer == Enforcer::Bpf {
+            let confine = wire::Request::Own(Own::Confine(egress.doors));
+            guard.link.exchange(confine, Some(waiting.process.0.try_clone()?)).await?;
+        }
+        let released = waiting.release();
+        if released.is_err() {
+            // A refusal of the program itself belongs in the log too.
+            let _ = guard.link.ask(Own::Close).await;
+        }
+        let (server, tree) = released?;
 
         let tools_changed = Arc::<Notify>::default();
         tokio::task::spawn_local(amender.follow(news, egress, tools_changed.clone()));
@@ -109,6 +126,7 @@ impl Session {
             tools_changed,
             server,
             tree,
+            broker,
             signals,
             client,
             streams,
@@ -154,7 +172,7 @@ impl Session {
 
     /// Kills what is left. Returns the first things that the sandbox was refused, once all are in the log.
     pub async fn finish(self) -> Vec<Note> {
-        drop(self.tree);
+        drop((self.tree, self.broker));
         match self.guard.link.ask(Own::Close).await {
             Ok(Reply::Closed(notes)) => notes,
             _ => Vec::new(),

@@ -6,8 +6,11 @@ use std::io::{Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
+use std::sync::mpsc;
+use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
+use landlock::RulesetCreated;
 use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
@@ -30,6 +33,7 @@ pub struct Start<'a> {
 /// What the process does to itself.
 pub struct Confinement {
     pub filter: Filter,
+    pub ruleset: Option<RulesetCreated>,
 }
 
 /// What the process tells the supervisor.
@@ -77,11 +81,48 @@ fn confine<'a>(start: Start<'a>, keeper: Pid, mut control: &UnixStream) -> Resul
     sys::restore_default(Signal::SIGPIPE)?;
     prctl::set_no_new_privs()?;
 
-    let process = Process::open(getpid().as_raw()).context("cannot open a pidfd")?;
-    start.confinement.filter.install().context("cannot install the seccomp filter")?;
-    send_with(control.as_fd(), &[0], &[process.as_fd()])?;
+    let Confinement { filter, ruleset } = start.confinement;
+    if let Some(ruleset) = ruleset {
+        ruleset.restrict_self().context("cannot apply the Landlock rules")?;
+    }
+    install_and_report(&filter, control)?;
     control.read_exact(&mut [0; 2]).context("the supervisor gave up")?;
     Ok(Confined(start.plan))
+}
+
+fn install_and_report(filter: &Filter, control: &UnixStream) -> Result<()> {
+    let process = Process::open(getpid().as_raw()).context("cannot open a pidfd")?;
+    let report = |listener: Option<OwnedFd>| -> Result<()> {
+        let with: Vec<_> = [&process.0].into_iter().chain(&listener).map(AsFd::as_fd).collect();
+        Ok(send_with(control.as_fd(), &[0], &with).map(drop)?)
+    };
+    if !filter.notifies() {
+        return report(install(filter)?);
+    }
+    // This filter traps `sendmsg`, and nobody has its listener yet. A thread from before it is free.
+    thread::scope(|scope| {
+        let (installed, listener) = mpsc::channel();
+        let courier =
+            thread::Builder::new().spawn_scoped(scope, move || report(listener.recv()?))?;
+        installed.send(install(filter)?)?;
+        courier.join().ok().context("cannot pass the listener on")?
+    })
+}
+
+fn install(filter: &Filter) -> Result<Option<OwnedFd>, Problem> {
+    filter.install().map_err(|error| {
+        let problem = Problem::new(format!("cannot install the seccomp filter: {error}"));
+        match error.raw_os_error() {
+            Some(libc::EBUSY) => Problem::new(
+                "another program holds the one seccomp listener that a process can have",
+            )
+            .help(
+                "on WSL2, remove networkingMode=mirrored from .wslconfig and run `wsl --shutdown`\n\
+                       elsewhere, start hcp outside the sandbox or container that holds it",
+            ),
+            _ => problem.help("hcp needs Linux 5.19 or later, built with CONFIG_SECCOMP_FILTER"),
+        }
+    })
 }
 
 impl Confined<'_> {

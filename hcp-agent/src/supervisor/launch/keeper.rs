@@ -16,7 +16,7 @@ use nix::unistd::{Pid, getpgid, getpgrp, getpid, setsid};
 
 use super::child::{self, Start};
 use super::sys;
-use crate::host::process::Stat;
+use crate::host::process::children;
 use crate::problem::Problem;
 
 pub fn run(start: Start, mut lifeline: UnixStream, control: UnixStream) -> u8 {
@@ -66,7 +66,7 @@ fn watch(start: Start, lifeline: &UnixStream, control: UnixStream) -> nix::Resul
 pub fn kill_descendants(spared_group: Pid) {
     let any = WaitPidFlag::__WALL;
     while waitpid(None, Some(any | WaitPidFlag::WNOHANG)) != Err(Errno::ECHILD) {
-        let children = children();
+        let children: Vec<_> = children(getpid().as_raw()).into_iter().map(Pid::from_raw).collect();
         for &child in &children {
             // A signal to a group also reaches a process that is forking to get away.
             if let Some(group) =
@@ -80,19 +80,6 @@ pub fn kill_descendants(spared_group: Pid) {
             let _ = waitpid(child, Some(any));
         }
     }
-}
-
-fn children() -> Vec<Pid> {
-    let own = getpid();
-    let pids: Vec<i32> = match fs::read_to_string(format!("/proc/self/task/{own}/children")) {
-        Ok(list) => list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect(),
-        // That file is an option of the kernel's build.
-        Err(_) => (fs::read_dir("/proc").into_iter().flatten().flatten())
-            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-            .filter(|&pid| Stat::read(pid).is_ok_and(|stat| stat.parent == own.as_raw()))
-            .collect(),
-    };
-    pids.into_iter().map(Pid::from_raw).collect()
 }
 
 /// Removes a tree, in which the server may have left directories that it made unwritable.

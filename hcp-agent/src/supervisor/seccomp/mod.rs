@@ -6,6 +6,7 @@ mod program;
 use std::io;
 use std::os::fd::OwnedFd;
 
+pub use self::calls::allowed;
 use self::program::Program;
 pub use self::program::{Check, Outcome, Test};
 
@@ -18,12 +19,16 @@ pub struct Filter {
 impl Filter {
     /// `traps` are checked after the list's own refusals, and only for calls that it allows.
     pub fn new(traps: &[(i64, Check)]) -> Self {
-        let mut calls = calls::allowed();
+        let mut calls = allowed();
         for (number, check) in traps {
             calls.entry(*number).and_modify(|checks| checks.push(check.clone()));
         }
         let notifies = traps.iter().any(|(_, check)| check.outcome == Outcome::Notify);
         Self { program: Program::assemble(&calls), notifies }
+    }
+
+    pub fn notifies(&self) -> bool {
+        self.notifies
     }
 
     /// Holds this thread, and all that it starts, to the filter. If a trap notifies, this returns the
