@@ -60,13 +60,13 @@ pub fn fetch(url: &str, body: Option<&str>) -> io::Result<String> {
     }
 }
 
-fn send(stream: &mut TcpStream, head: &str, body: &str) -> io::Result<()> {
+pub fn send(stream: &mut TcpStream, head: &str, body: &str) -> io::Result<()> {
     let length = body.len();
     let whole = format!("{head}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{body}");
     stream.write_all(whole.as_bytes())
 }
 
-fn receive(stream: &TcpStream) -> io::Result<(String, String)> {
+pub fn receive(stream: &TcpStream) -> io::Result<(String, String)> {
     let (mut stream, mut head, mut body) = (BufReader::new(stream), String::new(), String::new());
     while !head.ends_with("\r\n\r\n") {
         if stream.read_line(&mut head)? == 0 {
@@ -78,7 +78,7 @@ fn receive(stream: &TcpStream) -> io::Result<(String, String)> {
     Ok((head, body))
 }
 
-fn header<'a>(head: &'a str, name: &str) -> Option<&'a str> {
+pub fn header<'a>(head: &'a str, name: &str) -> Option<&'a str> {
     let mut fields = head.lines().filter_map(|line| line.split_once(':'));
     fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
 }

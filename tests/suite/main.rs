@@ -11,6 +11,8 @@ mod differential;
 mod environment;
 mod exec;
 mod files;
+mod manifest_model;
+mod manifest_source;
 mod manifests;
 mod mounts;
 mod names;

@@ -1,5 +1,6 @@
 //! The project's chores: `cargo xtask --help` lists them.
 
+mod accuracy;
 mod bench;
 mod ebpf;
 mod lint;
@@ -7,11 +8,13 @@ mod setup;
 mod test;
 mod vm;
 
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
 use hcp_vm::dirs;
+use hcp_vm::tool::CommandExt;
 
 /// Distinct from the usual statuses of a command run in the guest.
 const CHORE_FAILED: u8 = 125;
@@ -20,6 +23,8 @@ const CHORE_FAILED: u8 = 125;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Chore {
+    /// Score the manifest generator against labelled servers
+    Accuracy(accuracy::Options),
     /// Measure hcp beside its peers
     Bench(bench::Options),
     /// Rebuild the committed BPF object
@@ -47,6 +52,7 @@ fn main() -> ExitCode {
 
 fn run(chore: Chore) -> Result<ExitCode> {
     match chore {
+        Chore::Accuracy(options) => accuracy::run(options)?,
         Chore::Bench(options) => return bench::run(options),
         Chore::Ebpf { check: false } => ebpf::update()?,
         Chore::Ebpf { check: true } => ebpf::check()?,
@@ -56,6 +62,13 @@ fn run(chore: Chore) -> Result<ExitCode> {
         Chore::Vm(options) => return vm::run(options),
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Builds as the tests do, so that no dependency is built twice.
+fn build_hcp() -> Result<PathBuf> {
+    let selection = ["build", "--quiet", "--workspace", "--bins", "--tests", "--target-dir"];
+    cargo().args(selection).arg(dirs::target()).run()?;
+    Ok(dirs::target().join("debug/hcp"))
 }
 
 /// Cargo, at the root of the checkout.

@@ -7,6 +7,7 @@ mod call;
 mod doctor;
 mod exec;
 mod grant;
+mod manifest;
 mod options;
 mod output;
 mod revoke;
@@ -58,6 +59,9 @@ enum Command {
     Why(why::Why),
     /// Show the audit log
     Audit(audit::Audit),
+    /// Write a manifest from source, or check one
+    #[command(subcommand)]
+    Manifest(manifest::Manifest),
     /// Check what this host can enforce
     Doctor(doctor::Doctor),
     /// Run the agent, which loads the hooks and keeps the audit log
@@ -85,6 +89,7 @@ pub fn main() -> ExitCode {
         Command::Status(command) => block_on(command.run()),
         Command::Why(command) => block_on(command.run()),
         Command::Audit(command) => block_on(command.run()),
+        Command::Manifest(command) => block_on(command.run()),
         Command::Doctor(command) => block_on(command.run()),
         Command::Agent(command) => command.run(),
         Command::Probe => crate::agent::bpf::probe().map(|()| 0).map_err(Into::into),

@@ -192,7 +192,7 @@ fn choose(mut config: Config, name: Option<&str>) -> Result<(String, Server), Pr
     })
 }
 
-fn read_required(path: &Path, place: &Place) -> Result<Arc<Source>> {
+pub fn read_required(path: &Path, place: &Place) -> Result<Arc<Source>> {
     let missing = || Problem::new(format!("{} does not exist", path.display())).at(place);
     Ok(read_optional(path)?.ok_or_else(|| missing().help("check the path"))?)
 }
