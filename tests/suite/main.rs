@@ -23,6 +23,7 @@ mod programs;
 mod races;
 mod runtimes;
 mod seccomp;
+mod serve;
 mod servers;
 
 fn main() -> std::process::ExitCode {

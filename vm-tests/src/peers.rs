@@ -13,6 +13,7 @@ use crate::dirs;
 use crate::tool::{self, CommandExt};
 
 const NPM_VERSIONS: &[(&str, &str)] = &[
+    ("@modelcontextprotocol/conformance", "0.2.0-alpha.12"),
     ("@modelcontextprotocol/server-everything", "2026.8.31"),
     ("@modelcontextprotocol/server-filesystem", "2026.8.31"),
     ("@modelcontextprotocol/server-memory", "2026.8.31"),

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod bench;
+mod conformance;
 mod ebpf;
 mod lint;
 mod setup;
@@ -27,6 +28,8 @@ enum Chore {
     Accuracy(accuracy::Options),
     /// Measure hcp beside its peers
     Bench(bench::Options),
+    /// Run the MCP conformance suite against a server, directly and through `hcp serve`
+    Conformance(conformance::Options),
     /// Rebuild the committed BPF object
     Ebpf {
         /// Write nothing: lint hcp-ebpf, and fail unless the rebuilt object is the committed one
@@ -54,6 +57,7 @@ fn run(chore: Chore) -> Result<ExitCode> {
     match chore {
         Chore::Accuracy(options) => accuracy::run(options)?,
         Chore::Bench(options) => return bench::run(options),
+        Chore::Conformance(options) => return conformance::run(options),
         Chore::Ebpf { check: false } => ebpf::update()?,
         Chore::Ebpf { check: true } => ebpf::check()?,
         Chore::Lint => lint::run()?,

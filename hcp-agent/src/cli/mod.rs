@@ -12,6 +12,7 @@ mod options;
 mod output;
 mod revoke;
 mod run;
+mod serve;
 mod status;
 mod why;
 
@@ -47,6 +48,8 @@ enum Command {
     Exec(exec::Exec),
     /// Call one tool of a confined MCP server
     Call(call::Call),
+    /// Offer a confined MCP server over Streamable HTTP, behind a token
+    Serve(serve::Serve),
     /// Give a server more rights
     Grant(grant::Grant),
     /// Take rights away from a server
@@ -83,6 +86,7 @@ pub fn main() -> ExitCode {
         Command::Run(command) => block_on(command.run()),
         Command::Exec(command) => block_on(command.run()),
         Command::Call(command) => block_on(command.run()),
+        Command::Serve(command) => block_on(command.run()),
         Command::Grant(command) => block_on(command.run()),
         Command::Revoke(command) => block_on(command.run()),
         Command::Approve(command) => block_on(command.run()),

@@ -84,7 +84,7 @@ pub struct Sandbox {
     manifest: Option<PathBuf>,
     /// Whom the server acts for [default: default]
     #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
-    principal: Option<String>,
+    pub principal: Option<String>,
     /// Share handles and labels with the servers that have this id [default: those of one client]
     #[arg(long, value_name = "ID", help_heading = "Sandbox")]
     conversation: Option<String>,

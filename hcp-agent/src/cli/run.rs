@@ -11,9 +11,9 @@ use crate::supervisor::resolve::Streams;
 pub struct Run {
     /// The server and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
-    command: Vec<OsString>,
+    pub command: Vec<OsString>,
     #[command(flatten)]
-    sandbox: Sandbox,
+    pub sandbox: Sandbox,
 }
 
 impl Run {

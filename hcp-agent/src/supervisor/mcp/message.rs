@@ -13,9 +13,9 @@ use crate::engine::protocol::{Handshake, STATEFUL, STATELESS};
 use crate::engine::question::{Code, Refusal};
 
 pub const PARSE_ERROR: i32 = -32700;
-const INVALID_REQUEST: i32 = -32600;
-const INVALID_PARAMS: i32 = -32602;
-const UNSUPPORTED_VERSION: i32 = -32022;
+pub const INVALID_REQUEST: i32 = -32600;
+pub const INVALID_PARAMS: i32 = -32602;
+pub const UNSUPPORTED_VERSION: i32 = -32022;
 /// hcp's own codes lie outside the range that JSON-RPC reserves.
 pub const REFUSED: i32 = -31000;
 const NOT_INITIALIZED: i32 = -31001;

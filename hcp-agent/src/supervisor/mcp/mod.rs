@@ -8,6 +8,7 @@ pub mod arguments;
 pub mod caller;
 mod downstream;
 mod handles;
+pub mod http;
 mod inputs;
 mod json;
 mod lines;

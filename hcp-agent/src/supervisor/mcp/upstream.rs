@@ -12,8 +12,8 @@ use super::{approval, handles};
 use crate::engine::protocol::Handshake;
 use crate::engine::question::{Code, Question, Refusal};
 
-const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
-const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
+pub const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
+pub const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 
 /// What becomes of a request that is not refused.
 pub enum Step {
