@@ -58,7 +58,7 @@ pub fn broker(bench: &Bench) -> Result<Vec<Figure>> {
 
 fn nono() -> Result<std::path::PathBuf> {
     let root = dirs::cache()?.join(format!("nono-{NONO_VERSION}"));
-    let install = ["install", "nono-cli", "--locked", "--version", NONO_VERSION, "--root"];
+    let install = ["install", "nono-cli", "--version", NONO_VERSION, "--root"];
     dirs::fill_once(&root, |root| Command::new("cargo").args(install).arg(root).run())?;
     Ok(root.join("bin/nono"))
 }

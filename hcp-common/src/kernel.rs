@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Endpoint, Header};
+use crate::{BootTime, Endpoint, Header};
 
 /// A sandbox, as stored under the id of its cgroup.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -10,7 +10,19 @@ use crate::{Endpoint, Header};
 pub struct Sandbox {
     pub header: Header,
     pub doors: Doors,
+    /// Odd, secret, and new whenever the policy or a lease changes. Cached verdicts depend on it.
+    pub salt: u64,
+    /// When a grant or a lease next lapses by itself, or zero. From then on no cached verdict is used.
+    pub cache_until: BootTime,
+    /// Its own key. The kernel may reuse a replaced entry's memory while a hook is still reading it.
+    pub cgroup: u64,
 }
+
+/// Where a dentry has what the verdict cache reads. The cache is used only on kernels that agree, which
+/// is all but those built for lock debugging or real time.
+pub const DENTRY_SEQ: usize = 4;
+pub const DENTRY_PARENT: usize = 24;
+pub const DENTRY_HASH: usize = 32;
 
 /// The loopback ports of a supervisor's relay and DNS stub, for IPv4 and IPv6. Zero is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -98,6 +110,7 @@ offsets! {
     inode_device: "inode"."i_rdev",
     inode_flags: "inode"."i_flags",
     inode_mode: "inode"."i_mode",
+    inode_sb: "inode"."i_sb",
     kernfs_id: "kernfs_node"."id",
     mm_exe: "mm_struct"."exe_file",
     mount_namespace: "mount"."mnt_ns",
@@ -141,4 +154,6 @@ offsets! {
     mount_next_bias,
     /// The position of the dentry among the arguments of `inode_setattr`.
     setattr_dentry,
+    /// Whether dentries, paths and mounts are laid out as the verdict cache takes them to be.
+    is_cacheable,
 }

@@ -171,9 +171,9 @@ pub struct Header {
     /// When the first grant expires, or zero. The agent swaps in a policy without that grant just
     /// before. If it is not there to, every grant ends.
     pub deadline: BootTime,
-    /// Tells this policy's keys from those of others in the same table.
+    /// Tells this policy's keys from those of others in the same table. It is even.
     pub policy: u32,
-    /// The same for the sandbox's leases and resolved addresses, which outlast a policy.
+    /// The same for the sandbox's leases and resolved addresses, which outlast a policy. It is odd.
     pub live: u32,
     pub suffix_count: u8,
     pub permits: Permits,

@@ -40,20 +40,30 @@ struct Search {
 }
 
 /// A walk's position, to which it can go back.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
 pub struct Mark {
     cursor: Cursor,
     path_length: u32,
     depth: u32,
 }
 
+impl Mark {
+    #[inline(always)]
+    pub fn words(&self) -> &[u64; size_of::<Self>() / 8] {
+        bytemuck::must_cast_ref(self)
+    }
+}
+
 impl Walk {
-    pub fn mark(&self) -> Mark {
-        Mark { cursor: self.cursor, path_length: self.path_length, depth: self.depth }
+    #[inline(always)]
+    pub fn mark(&self, into: &mut Mark) {
+        (into.cursor, into.path_length, into.depth) = (self.cursor, self.path_length, self.depth);
     }
 
-    pub fn rewind(&mut self, to: Mark) {
-        Mark { cursor: self.cursor, path_length: self.path_length, depth: self.depth } = to;
+    #[inline(always)]
+    pub fn rewind(&mut self, to: &Mark) {
+        (self.cursor, self.path_length, self.depth) = (to.cursor, to.path_length, to.depth);
     }
 
     /// Goes to the root directory. `header` must be set.

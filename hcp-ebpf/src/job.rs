@@ -4,6 +4,7 @@ use aya_ebpf::helpers::generated::{bpf_get_current_cgroup_id, bpf_get_smp_proces
 use hcp_common::kernel::Sandbox;
 use hcp_common::{Action, Cursor, Event, NetQuery, Subject, Tables, Verdict, Walk, limits};
 
+use crate::cache::Fingerprint;
 use crate::kernel::Address;
 use crate::maps::{JOB_COUNT, JOBS, Kernel, SANDBOXES, copy_words, literal};
 use crate::path::Search;
@@ -19,6 +20,7 @@ const EXDEV: i32 = 18;
 pub struct Job {
     taken: u64,
     pub index: u32,
+    pub print: Fingerprint,
     pub walk: Walk,
     pub search: Search,
     pub net: NetQuery,
@@ -88,7 +90,7 @@ extern "C" fn hcp_take_job(first: u32) -> i32 {
 pub fn sandbox() -> Option<(u64, &'static Sandbox)> {
     // SAFETY: the helper has no preconditions.
     let cgroup = unsafe { bpf_get_current_cgroup_id() };
-    // SAFETY: the agent replaces a sandbox whole, and RCU keeps the old one until the hook returns.
+    // SAFETY: the memory stays a map value until the hook returns. Readers check whose it is.
     Some((cgroup, unsafe { SANDBOXES.get(cgroup) }?))
 }
 
@@ -97,6 +99,12 @@ pub fn sandbox() -> Option<(u64, &'static Sandbox)> {
 pub fn with_job<T>(cgroup: u64, sandbox: &Sandbox, work: impl FnOnce(&mut Job) -> T) -> Option<T> {
     let job = Job::take()?;
     copy_words(&sandbox.header, &mut job.walk.header);
+    // SAFETY: a plain read, which must come after the copy.
+    if unsafe { (&raw const sandbox.cgroup).read_volatile() } != cgroup {
+        // It was replaced meanwhile. If it has gone, no policy has the number zero.
+        let fresh = self::sandbox().map(|(_, fresh)| copy_words(&fresh.header, &mut job.walk.header));
+        job.walk.header.policy *= u32::from(fresh.is_some());
+    }
     job.walk.header.check_deadline(Kernel);
     job.event.cgroup = cgroup;
     job.event.text_length = 0;
@@ -110,6 +118,11 @@ pub fn with_job<T>(cgroup: u64, sandbox: &Sandbox, work: impl FnOnce(&mut Job) -
 #[inline(always)]
 pub fn confine(decide: impl FnOnce(&mut Job) -> Verdict) -> i32 {
     let Some((cgroup, sandbox)) = sandbox() else { return literal::<0>() };
+    judge(cgroup, sandbox, decide)
+}
+
+#[inline(always)]
+pub fn judge(cgroup: u64, sandbox: &Sandbox, decide: impl FnOnce(&mut Job) -> Verdict) -> i32 {
     let decided = with_job(cgroup, sandbox, |job| {
         job.event.verdict = decide(job);
         // Reading it back keeps the verifier from following each way that it came about.

@@ -7,6 +7,7 @@
 // aya-log's macros look for their support under this name. See `debug_log`.
 extern crate self as aya_log_ebpf;
 
+mod cache;
 mod debug_log;
 mod hooks;
 mod job;

@@ -14,7 +14,7 @@ use crate::job::Job;
 
 const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
 
-/// By cgroup id. Entries are not preallocated, so none is reused while a hook still holds it.
+/// By cgroup id.
 #[btf_map]
 pub static SANDBOXES: HashMap<u64, Sandbox, { limits::SANDBOXES }, ON_DEMAND> = HashMap::new();
 
@@ -41,9 +41,23 @@ pub struct Kernel;
 impl Tables for Kernel {
     #[inline(always)]
     fn get(self, key: &Key, into: &mut Entry) -> bool {
-        // SAFETY: the agent replaces entries and never changes one, and RCU keeps a removed entry
-        // until the hook returns.
-        unsafe { RULES.get(key) }.map(|entry| copy_words(entry, into)).is_some()
+        // A policy's entries outlast every hook that could read them. A lease's may be replaced at any
+        // time and its memory reused at once, so its copy counts only if it is still in the table.
+        let mut found = RULES.get_ptr(key);
+        for _ in 0..3 {
+            let Some(entry) = found else { break };
+            // SAFETY: the memory stays a map value until the hook returns.
+            copy_words(unsafe { &*entry }, into);
+            if key.policy % 2 == 0 {
+                return true;
+            }
+            found = RULES.get_ptr(key);
+            if found == Some(entry) {
+                return true;
+            }
+        }
+        (into.next, into.until) = (0, 0);
+        false
     }
 
     #[inline(always)]

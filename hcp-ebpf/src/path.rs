@@ -1,7 +1,7 @@
 //! From a dentry to its names: climb to the root, then walk down through the rules.
 
 use hcp_common::limits::{NAME_BYTES, PATH_DEPTH};
-use hcp_common::{Cursor, Kind, Reason, Rights};
+use hcp_common::{Cursor, Kind, Mark, Reason, Rights};
 
 use crate::job::{Job, repeat};
 use crate::kernel::{self, Address, Place, layout, masked, member};
@@ -47,6 +47,8 @@ pub struct Search {
     needs: Rights,
     kind: Kind,
     pub cursor: Cursor,
+    /// The walk as it stood before its last step.
+    pub above: Mark,
     pub chain: [Link; PATH_DEPTH],
 }
 
@@ -67,6 +69,7 @@ impl Job {
     /// Fills the chain again for the place last located, so that it can be spelled.
     #[inline(always)]
     pub fn retrace(&mut self) {
+        self.search.root = task_root();
         self.search.mount = self.search.judged;
         climb(self);
     }
@@ -77,7 +80,7 @@ impl Job {
 extern "C" fn hcp_locate(index: u32) -> i32 {
     let Some(job) = Job::at(index) else { return 0 };
     let search = &mut job.search;
-    search.root = Place::at(member!(kernel::current(), task_fs) + layout!(fs_root));
+    search.root = task_root();
     search.mount = search.place.mount;
     if search.mount == 0 {
         search.mount = next_mount(search, mounts_of(search));
@@ -116,6 +119,11 @@ extern "C" fn hcp_locate(index: u32) -> i32 {
         search.mount != 0
     });
     0
+}
+
+#[inline(always)]
+fn task_root() -> Place {
+    Place::at(member!(kernel::current(), task_fs) + layout!(fs_root))
 }
 
 #[inline(always)]
@@ -188,21 +196,30 @@ fn descend(job: &mut Job) {
     hcp_step(job.index, 0);
     repeat(job.search.depth, job, |job, done| {
         let Link { dentry, seq } = job.search.link(done);
+        if done + 1 == job.search.depth {
+            job.walk.mark(&mut job.search.above);
+        }
         let length = member!(dentry, dentry_name_length: u32);
-        let bytes = masked::<{ NAME_BYTES as u32 }>(length);
-        let copied = kernel::copy(&mut job.walk.name, bytes, member!(dentry, dentry_name));
-        if !copied || seq & 1 != 0 || u64::from(member!(dentry, dentry_seq: u32)) != seq {
+        let is_copied = step_into(job, dentry, member!(dentry, dentry_name), length);
+        if !is_copied || seq & 1 != 0 || u64::from(member!(dentry, dentry_seq: u32)) != seq {
             job.search.climb = Climb::Renamed;
             return false;
         }
-        if hcp_step(job.index, length) != 0 {
-            let directory = member!(member!(dentry, dentry_parent), dentry_inode);
-            if member!(directory, inode_flags: u32) & S_CASEFOLD != 0 {
-                job.walk.cursor.spoil(Reason::AmbiguousName);
-            }
-        }
         true
     });
+}
+
+/// Steps into a dentry's name, and says whether that could be read.
+#[inline(always)]
+pub fn step_into(job: &mut Job, dentry: Address, name: Address, length: u32) -> bool {
+    let is_copied = kernel::copy(&mut job.walk.name, masked::<{ NAME_BYTES as u32 }>(length), name);
+    if hcp_step(job.index, length) != 0 {
+        let directory = member!(member!(dentry, dentry_parent), dentry_inode);
+        if member!(directory, inode_flags: u32) & S_CASEFOLD != 0 {
+            job.walk.cursor.spoil(Reason::AmbiguousName);
+        }
+    }
+    is_copied
 }
 
 /// Takes one step, and returns 1 if the name is not ASCII.
@@ -215,6 +232,13 @@ extern "C" fn hcp_step(index: u32, length: u32) -> i32 {
 }
 
 impl Search {
+    /// Records a cursor that was reached with no climb.
+    #[inline(always)]
+    pub fn settle(&mut self, place: Place, cursor: &Cursor) {
+        (self.place, self.judged, self.climb) = (place, place.mount, Climb::Rooted);
+        copy_words(cursor, &mut self.cursor);
+    }
+
     /// The link that is `steps` below the top of the chain.
     #[inline(always)]
     pub fn link(&self, steps: u32) -> Link {

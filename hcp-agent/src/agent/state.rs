@@ -60,7 +60,7 @@ pub struct Parts<'a> {
 impl Parts<'_> {
     /// Changes the leases or the resolved addresses, if it is the kernel that holds them.
     pub fn in_kernel<T>(&mut self, change: impl FnOnce(&mut Live) -> T) -> Result<()> {
-        let (Some(bpf), Some(installed)) = (&mut self.bpf, &self.sandbox.record.installed) else {
+        let (Some(bpf), Some(installed)) = (&mut self.bpf, &mut self.sandbox.record.installed) else {
             return Ok(());
         };
         change(&mut self.sandbox.live);
@@ -272,7 +272,7 @@ impl Agent {
         let Parts { sandbox, bpf: Some(bpf), .. } = this.parts(id)? else {
             bail!("the agent is stopping")
         };
-        bpf.maps.enforce(sandbox.record.installed.as_ref().context("the sandbox has ended")?)
+        bpf.maps.enforce(sandbox.record.installed.as_mut().context("the sandbox has ended")?)
     }
 
     /// Compiles a sandbox's policy for the kernel, within its user's share of the table.

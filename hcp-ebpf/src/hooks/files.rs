@@ -2,10 +2,11 @@
 
 use hcp_common::{Action, Kind, Rights, Subject, Verdict, filesystem_verdict};
 
-use super::{hook, process};
-use crate::job::{Job, repeat};
-use crate::kernel::{self, Address, Place, kind_of, layout, member};
-use crate::maps::copy_words;
+use super::{argument, hook, process};
+use crate::cache::Fingerprint;
+use crate::job::{Job, judge, repeat, sandbox};
+use crate::kernel::{self, Address, Place, kind_of, layout, load, member};
+use crate::maps::{copy_words, literal};
 use crate::report;
 
 const PROC_MAGIC: u64 = 0x9fa0;
@@ -16,15 +17,36 @@ const RENAME_EXCHANGE: u64 = 2;
 const ATTR_SIZE: u32 = 1 << 3;
 const ATTR_TIMES: u32 = 1 << 4 | 1 << 5;
 
-hook!("lsm/file_open" fn file_open(job, argument) {
-    let file = argument(0);
-    let flags = member!(file, file_flags: u32);
-    let needs = Rights::to_open(flags);
-    // An exec starts by opening the program. The loader is opened so too, and need only be readable.
-    let action = if flags & FMODE_EXEC == 0 { Action::of_open(needs) } else { Action::Exec };
-    access(job, action, Place::of_file(file), needs)
-        .and(|| report::add_labels(job.event.cgroup, job.from.labels(needs)))
-});
+/// The one hook that every program meets all the time, and so the one with a cache.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "lsm/file_open")]
+fn file_open(arguments: *const u64) -> i32 {
+    let Some((cgroup, sandbox)) = sandbox() else { return literal::<0>() };
+    let file = argument(arguments, 0);
+    let flags = load!("u32", file + layout!(file_flags), 0) as u32;
+    let (needs, print) = (Rights::to_open(flags), Fingerprint::of(file, cgroup, sandbox));
+    if print.was_allowed(file, needs) {
+        return literal::<0>();
+    }
+    judge(cgroup, sandbox, |job| {
+        job.print = print;
+        // An exec starts by opening the program. The loader is opened so too, and need only be readable.
+        let action = if flags & FMODE_EXEC == 0 { Action::of_open(needs) } else { Action::Exec };
+        let inode = load!("u64", file + layout!(file_inode), 0);
+        let kind = Kind::of_mode(load!("u16", inode + layout!(inode_mode), 0) as u32);
+        let magic = load!("u64", load!("u64", inode + layout!(inode_sb), 0) + layout!(sb_magic), 0);
+        let place = Place::of_own_file(file);
+        let is_exact = job.about(action, Subject::Path).locate_cached(place, needs, kind);
+        let verdict = use_located(job, action, place.dentry, magic, needs, kind)
+            .and(|| report::add_labels(job.event.cgroup, job.from.labels(needs)));
+        // Those two are judged by more than their names. After a walk, the path must not have moved.
+        let is_plain = verdict.allows() && magic != PROC_MAGIC && magic != DEVPTS_MAGIC;
+        if is_plain && (is_exact || job.print.is_same(&Fingerprint::of(file, cgroup, sandbox))) {
+            job.remember(file, !is_exact, needs, kind);
+        }
+        verdict
+    })
+}
 
 hook!(
     /// Runs again for each interpreter, so a script needs the right to run that too.
@@ -129,11 +151,15 @@ fn change_attributes(job: &mut Job, dentry: Address) -> Verdict {
 fn access(job: &mut Job, action: Action, place: Place, needs: Rights) -> Verdict {
     let kind = kind_of(place.dentry);
     job.about(action, Subject::Path).locate(place, needs, kind);
+    use_located(job, action, place.dentry, magic_of(place), needs, kind)
+}
+
+#[inline(always)]
+fn use_located(job: &mut Job, action: Action, dentry: Address, magic: u64, needs: Rights, kind: Kind) -> Verdict {
     copy_words(&job.search.cursor, &mut job.from);
-    let magic = magic_of(place);
     let special = match magic {
-        PROC_MAGIC => process::entry_verdict(job, place.dentry, action),
-        DEVPTS_MAGIC => adopt_own_terminal(job, place.dentry),
+        PROC_MAGIC => process::entry_verdict(job, dentry, action),
+        DEVPTS_MAGIC => adopt_own_terminal(job, dentry),
         _ => filesystem_verdict(magic, needs),
     };
     special.and(|| job.from.may(needs, kind))

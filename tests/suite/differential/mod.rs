@@ -2,6 +2,7 @@
 
 mod generate;
 mod model;
+mod moving;
 
 use std::collections::BTreeMap;
 use std::ops::Range;

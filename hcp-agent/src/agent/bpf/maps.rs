@@ -7,7 +7,7 @@ use aya::Ebpf;
 use aya::maps::{HashMap, Map, MapData};
 use bytemuck::Pod;
 use hcp_common::kernel::{Caller, Doors, Sandbox, Tally};
-use hcp_common::{Endpoint, Entry, Header, Key, Labels};
+use hcp_common::{BootTime, Endpoint, Entry, Header, Key, Labels};
 
 use super::cgroup::Hierarchy;
 use super::pins::Generation;
@@ -38,7 +38,9 @@ pub struct Maps {
 
 /// A sandbox whose table is in the kernel.
 pub struct Installed {
-    cgroup: u64,
+    is_enforced: bool,
+    /// When the first of its leases lapses.
+    leases_until: Option<BootTime>,
     sandbox: Sandbox,
     keys: Vec<Key>,
     /// The lost reports that are already in the log.
@@ -67,9 +69,9 @@ impl Maps {
 
     /// Puts a sandbox's table in. It has no effect until [`Self::enforce`].
     pub fn install(&mut self, cgroup: u64, doors: Doors, table: &Table) -> Result<Installed> {
-        let live = self.fresh_number()?;
+        let live = self.fresh_number()? + 1;
         let (header, keys) = self.add(table, live)?;
-        let installed = Installed { cgroup, sandbox: Sandbox { header, doors }, keys, lost: 0 };
+        let installed = Installed { sandbox: Sandbox { header, doors, salt: 0, cache_until: 0, cgroup }, keys, lost: 0, is_enforced: false, leases_until: None };
         let inserted = self.tallies.insert(Plain(cgroup), Plain(Tally::default()), 0);
         inserted
             .inspect_err(|_| self.forget(&installed.keys))
@@ -77,9 +79,13 @@ impl Maps {
         Ok(installed)
     }
 
-    /// Holds the cgroup to its table, in one step.
-    pub fn enforce(&mut self, installed: &Installed) -> Result<()> {
-        let inserted = self.sandboxes.insert(Plain(installed.cgroup), Plain(installed.sandbox), 0);
+    /// Holds the cgroup to its table in one step, and leaves behind every verdict that is cached for it.
+    pub fn enforce(&mut self, installed: &mut Installed) -> Result<()> {
+        let Installed { sandbox, leases_until, is_enforced, .. } = installed;
+        let deadline = Some(sandbox.header.deadline).filter(|&it| it != 0);
+        sandbox.cache_until = deadline.into_iter().chain(*leases_until).min().unwrap_or(0);
+        (sandbox.salt, *is_enforced) = (getrandom::u64()? | 1, true);
+        let inserted = self.sandboxes.insert(Plain(sandbox.cgroup), Plain(*sandbox), 0);
         inserted.context("cannot add the sandbox to the kernel")
     }
 
@@ -109,14 +115,14 @@ impl Maps {
     }
 
     fn fresh_number(&mut self) -> Result<u32> {
-        self.last_number = self.last_number.checked_add(1).context("restart the agent")?;
+        self.last_number = self.last_number.checked_add(2).context("restart the agent")?;
         Ok(self.last_number)
     }
 
     /// Copies in what has changed among the leases and the resolved addresses.
-    pub fn mirror(&mut self, installed: &Installed, live: &mut Live) -> Result<()> {
-        let mut outcome = Ok(());
-        for key in live.take_changes() {
+    pub fn mirror(&mut self, installed: &mut Installed, live: &mut Live) -> Result<()> {
+        let (mut outcome, changes) = (Ok(()), live.take_changes());
+        for &key in &changes {
             let in_kernel = Plain(Key { policy: installed.sandbox.header.live, ..key });
             let inserted =
                 live.get(&key).map(|entry| self.rules.insert(in_kernel, Plain(entry), 0));
@@ -126,13 +132,17 @@ impl Maps {
             }
             outcome = outcome.and(inserted.unwrap_or(Ok(())));
         }
+        if !changes.is_empty() && installed.is_enforced {
+            installed.leases_until = live.first_deadline();
+            self.enforce(installed)?;
+        }
         outcome.context("the kernel's rule table is full")
     }
 
     /// For a cgroup that is gone.
     pub fn release(&mut self, installed: &Installed, live: &Live) {
-        let _ = self.sandboxes.remove(&Plain(installed.cgroup));
-        let _ = self.tallies.remove(&Plain(installed.cgroup));
+        let _ = self.sandboxes.remove(&Plain(installed.sandbox.cgroup));
+        let _ = self.tallies.remove(&Plain(installed.sandbox.cgroup));
         let policy = installed.sandbox.header.live;
         self.forget(&live.keys().map(|key| Key { policy, ..*key }).collect::<Vec<_>>());
         self.forget(&installed.keys);
@@ -144,17 +154,17 @@ impl Maps {
 
     /// The reports that did not fit in the ring buffer since this was last asked.
     pub fn newly_lost(&self, installed: &mut Installed) -> u64 {
-        let Ok(Plain(tally)) = self.tallies.get(&Plain(installed.cgroup), 0) else { return 0 };
+        let Ok(Plain(tally)) = self.tallies.get(&Plain(installed.sandbox.cgroup), 0) else { return 0 };
         tally.lost.wrapping_sub(std::mem::replace(&mut installed.lost, tally.lost))
     }
 
     pub fn labels(&self, installed: &Installed) -> Result<Labels> {
-        Ok(self.tallies.get(&Plain(installed.cgroup), 0)?.0.labels as Labels)
+        Ok(self.tallies.get(&Plain(installed.sandbox.cgroup), 0)?.0.labels as Labels)
     }
 
     /// Where a connection to a sandbox's relay was meant to go. It is told once.
     pub fn claim(&mut self, installed: &Installed, source: SocketAddr) -> Option<SocketAddr> {
-        let caller = Plain(Caller { cgroup: installed.cgroup, source: source.into() });
+        let caller = Plain(Caller { cgroup: installed.sandbox.cgroup, source: source.into() });
         let Plain(meant) = self.callers.get(&caller, 0).ok()?;
         self.callers.remove(&caller).ok().map(|()| meant.into())
     }

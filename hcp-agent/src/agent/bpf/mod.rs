@@ -13,9 +13,10 @@ mod proof;
 mod remedy;
 
 use std::fs::File;
-use std::io;
+use std::sync::Mutex;
+use std::{io, thread};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use aya::programs::links::FdLink;
 use aya::programs::{CgroupAttachMode, Program, ProgramError};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
@@ -66,10 +67,13 @@ impl Bpf {
 
     fn load(home: &AgentHome, mut survivors: Vec<Survivor>) -> Result<Self> {
         let cgroups = Hierarchy::find()?;
-        let kernel = Kernel::read()?;
+        let (kernel, btf) = thread::scope(|scope| {
+            let btf = scope.spawn(Btf::from_sys_fs);
+            (Kernel::read(), btf.join())
+        });
+        let (kernel, btf) = (kernel?, btf.map_err(|_| anyhow!("a thread has panicked"))??);
         let is_debugging = tracing::enabled!(tracing::Level::DEBUG);
         let log_level = if is_debugging { aya_log::Level::Debug as u8 } else { 0 };
-        let btf = Btf::from_sys_fs()?;
         let mut object = EbpfLoader::new()
             .btf(None)
             .verifier_log_level(VerifierLogLevel::STATS)
@@ -138,14 +142,27 @@ pub fn wait_for_hooks() -> nix::Result<()> {
     // SAFETY: the call takes no pointers.
     let result = unsafe { libc::syscall(libc::SYS_membarrier, libc::MEMBARRIER_CMD_GLOBAL, 0, 0) };
     // With one CPU online the call does nothing, though a preempted hook may be waiting to go on.
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    thread::sleep(std::time::Duration::from_secs(1));
     nix::errno::Errno::result(result).map(drop)
 }
 
 /// Passes each program that this kernel has a hook for through the verifier.
 fn load_programs(object: &mut Ebpf, kernel: &Kernel, btf: &Btf) -> Result<Vec<String>> {
-    let mut names = Vec::new();
-    for (name, program) in object.programs_mut().filter(|(name, _)| kernel.needs(name)) {
+    let needed: Vec<_> = object.programs_mut().filter(|(name, _)| kernel.needs(name)).collect();
+    let names = needed.iter().map(|(name, _)| (*name).to_owned()).collect();
+    // The verifier is most of a start, and checks each program by itself.
+    let queue = Mutex::new(needed);
+    let next = || queue.lock().ok()?.pop();
+    let work = || std::iter::from_fn(next).try_for_each(|(name, program)| load_program(name, program, btf));
+    thread::scope(|scope| {
+        let count = thread::available_parallelism().map_or(1, usize::from).min(8);
+        let workers: Vec<_> = (0..count).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().try_for_each(|it| it.join().map_err(|_| anyhow!("a thread has panicked"))?)
+    })?;
+    Ok(names)
+}
+
+fn load_program(name: &str, program: &mut Program, btf: &Btf) -> Result<()> {
         let loaded = match program {
             Program::Lsm(program) => program.load(name, btf),
             Program::CgroupSockAddr(program) => program.load(),
@@ -159,10 +176,7 @@ fn load_programs(object: &mut Ebpf, kernel: &Kernel, btf: &Btf) -> Result<Vec<St
             }
             other => other.into(),
         });
-        loaded.with_context(|| format!("the kernel refuses the {name} hook"))?;
-        names.push(name.to_owned());
-    }
-    Ok(names)
+        loaded.with_context(|| format!("the kernel refuses the {name} hook"))
 }
 
 fn attach(program: &mut Program, root: &File) -> Result<FdLink> {

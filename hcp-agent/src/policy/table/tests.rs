@@ -1,1 +1,118 @@
+use hcp_common::{DenyClass, Kind, PRIVATE};
 
+use super::*;
+use crate::policy::live::Held;
+use crate::policy::rule::WRITE;
+
+fn granted(path: &str, rights: Rights) -> Rule {
+    let effect = Effect::Allow(Allow::new(path, Scope::Tree, rights).lifting());
+    Rule::new(Origin::Grant(Right::Read(path.into())), vec![effect])
+}
+
+fn reason(table: &Table, path: &str, needs: Rights) -> Reason {
+    table.cursor(Path::new(path)).may(needs, Kind::File).reason
+}
+
+fn at(time: fn() -> BootTime) -> Present {
+    Present { live: Arc::default(), clock: time }
+}
+
+#[test]
+fn names_of_every_length_match_only_themselves() {
+    let name = |length: usize| format!("/{}", "aB".repeat(128).split_at(length).0);
+    for length in 1..=NAME_BYTES {
+        let mut policy = Policy { rules: vec![granted(&name(length), Rights::READ)], ..Policy::default() };
+        let denied = Deny::new(Pattern::Name(name(length)[1..].into()), DenyClass::User, Rights::WRITE);
+        policy.push(Origin::BuiltIn, Effect::Deny(denied));
+        let table = Table::compile(&policy).unwrap();
+        assert_eq!(reason(&table, &name(length), Rights::READ), Reason::GrantMatched);
+        assert_eq!(reason(&table, &name(length).to_uppercase(), Rights::READ), Reason::MissingGrant);
+        assert_eq!(reason(&table, &name(length).to_uppercase(), Rights::WRITE), Reason::DenyRule);
+        for other in [length - 1, length + 1].into_iter().filter(|&it| it <= NAME_BYTES) {
+            assert_eq!(reason(&table, &name(other), WRITE), Reason::MissingGrant, "{length}");
+        }
+    }
+}
+
+#[test]
+fn a_path_just_past_a_limit_is_refused() {
+    let table = Table::compile(&Policy { rules: vec![granted("/", WRITE)], ..Policy::default() }).unwrap();
+    let long = format!("/{}", "x".repeat(255)).repeat(16);
+    for (longest, more) in [("/a".repeat(512), "/a"), (long.clone(), "/a"), (long[..256].into(), "x")] {
+        assert_eq!(reason(&table, &longest, Rights::READ), Reason::GrantMatched);
+        assert_eq!(reason(&table, &(longest + more), Rights::READ), Reason::PathTooLong);
+    }
+}
+
+#[test]
+fn at_the_deadline_only_the_baseline_is_left() {
+    let mut policy = Policy { rules: vec![Rule { until: Some(10), ..granted("/a", WRITE) }], ..Policy::default() };
+    policy.push(Origin::Baseline, Effect::Allow(Allow::new("/a/lib", Scope::Tree, Rights::READ)));
+    let table = Table::compile(&policy).unwrap();
+    assert_eq!(reason(&table.clone().at(&at(|| 9)), "/a/b", WRITE), Reason::GrantMatched);
+    let late = table.at(&at(|| 10));
+    assert_eq!(reason(&late, "/a/b", Rights::READ), Reason::GrantExpired);
+    assert_eq!(reason(&late, "/a/lib/c", Rights::READ), Reason::GrantMatched);
+}
+
+#[test]
+fn a_lease_narrows_the_grant_and_lapses_by_itself() {
+    let policy = Policy { rules: vec![granted("/a", WRITE)], leases_files: true, ..Policy::default() };
+    let present = at(|| 5);
+    let table = Table::compile(&policy).unwrap().at(&present);
+    let lease = |id, path: &str, until| {
+        present.change(|live| live.lease(id, &[Held::Path { path: path.into(), writes: true }], until));
+    };
+    lease(1, "/a/b/file", 6);
+    lease(2, "/outside", 6);
+    lease(3, "/a/lapsed", 5);
+    for (path, needs, expected) in [
+        ("/a/b/file", WRITE, Reason::GrantMatched),
+        ("/a/b/file.0f.tmp", WRITE, Reason::GrantMatched),
+        ("/a/b", Rights::READ, Reason::GrantMatched),
+        ("/a/b", Rights::REMOVE, Reason::NotLeased),
+        ("/a/b/other", Rights::READ, Reason::NotLeased),
+        ("/a/lapsed", Rights::READ, Reason::NotLeased),
+        ("/outside", Rights::READ, Reason::MissingGrant),
+        ("/", Rights::READ, Reason::MissingGrant),
+    ] {
+        assert_eq!(reason(&table, path, needs), expected, "{path}");
+    }
+}
+
+#[test]
+fn no_rename_sheds_a_label() {
+    let mut policy = Policy { rules: vec![granted("/a", WRITE)], ..Policy::default() };
+    policy.push(Origin::Config, Effect::Label(Pattern::Prefix("/a/b/people".into()), 2));
+    let table = Table::compile(&policy).unwrap();
+    let cursor = |path: &str| table.cursor(Path::new(path));
+    assert_eq!(cursor("/a/b/people/x").labels(Rights::READ), PRIVATE | 2);
+    assert_eq!((cursor("/a/b/x").labels(Rights::READ), cursor("/a/b/x").labels(Rights::WRITE)), (PRIVATE, 0));
+    let moves = |from, to, kind| cursor(from).may_leave(&cursor(to), kind, true).allows();
+    assert!(moves("/a/x", "/a/b/people/x", Kind::File) && moves("/a/c", "/a/d", Kind::Directory));
+    assert!(!moves("/a/b/people/x", "/a/x", Kind::File) && !moves("/a/b", "/a/d", Kind::Directory));
+}
+
+#[test]
+fn networks_agree_with_a_linear_search() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let address = |random: &mut fastrand::Rng| match random.bool() {
+        true => std::net::IpAddr::from((random.u32(..) & 0xc100_8003).to_be_bytes()),
+        false => (random.u128(..) & (7 << 125 | 3 << 63 | 3)).to_be_bytes().into(),
+    };
+    for _ in 0..200 {
+        let rules = (0..random.usize(..6)).map(|_| {
+            let host = IpNet::from(address(&mut random));
+            let network = IpNet::new(host.addr(), random.u8(..=host.max_prefix_len())).unwrap().trunc();
+            (network, random.choice([Ports::Web, Ports::Any, Ports::One(8)]).unwrap())
+        });
+        let rules: Vec<_> = rules.collect();
+        let rule = |&(network, ports)| Rule::new(Origin::Grant(Right::Connect(Destination::Network(network, ports))), Vec::new());
+        let table = Table::compile(&Policy { rules: rules.iter().map(rule).collect(), ..Policy::default() }).unwrap();
+        for _ in 0..100 {
+            let to = SocketAddr::new(address(&mut random), random.choice([8, 80, 443, 9]).unwrap());
+            let expected = rules.iter().any(|(network, ports)| network.contains(&to.ip()) && ports.includes(to.port()));
+            assert_eq!(table.connect(to, Transport::Stream).0.allows(), expected, "{to} under {rules:?}");
+        }
+    }
+}

@@ -10,7 +10,7 @@ use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use hcp_common::{Cursor, Kind, Reason, Rights};
+use hcp_common::{Cursor, Kind, Mark, Reason, Rights};
 
 use super::Builder;
 use super::paths::entries;
@@ -97,12 +97,13 @@ impl Found {
                 continue;
             }
             let mut walk = denies.walk(&directory);
-            let (start, is_root) = (walk.mark(), roots.contains(&directory));
+            let (mut start, is_root) = (Mark::default(), roots.contains(&directory));
+            walk.mark(&mut start);
             let above = denial(&walk.cursor);
             for entry in entries(&directory) {
                 budget = budget.saturating_sub(usize::from(!is_required));
                 let (name, Ok(kind)) = (entry.file_name(), entry.file_type()) else { continue };
-                walk.rewind(start);
+                walk.rewind(&start);
                 walk.push(denies, name.as_bytes());
                 // A root that lies in a denied tree was granted, which lifts that deny.
                 let here = denial(&walk.cursor).filter(|here| !is_root || Some(*here) != above);
