@@ -61,6 +61,7 @@ pub fn in_guest(kernel: &str, rows: &[String]) -> Result<()> {
         ("create", &*file),
         ("rename", &file),
         ("connect", &file),
+        ("getpid", &file),
         ("exec", "/usr/bin/true".as_ref()),
     ];
     let others = others.into_iter().filter(|_| wants("hooks"));
@@ -73,6 +74,7 @@ pub fn in_guest(kernel: &str, rows: &[String]) -> Result<()> {
         ensure!(agent.try_wait()?.is_none(), "the agent has exited");
         thread::sleep(Duration::from_millis(50));
     }
+    thread::sleep(Duration::from_secs(5));
     let grant = ["--write", tree.to_str().unwrap_or_default()];
     let ours = guest.confined(open, &grant)? - plain_open;
     if wants("open") {
@@ -104,7 +106,12 @@ pub fn in_guest(kernel: &str, rows: &[String]) -> Result<()> {
             guest.confined(work, &flags)? - plain,
             &format!("{}, beside Landlock", work.0),
         );
-        if work.0 == "connect" { figure } else { figure.beside(landlock - plain) }.print(true);
+        if matches!(work.0, "connect" | "getpid") {
+            figure
+        } else {
+            figure.beside(landlock - plain)
+        }
+        .print(true);
     }
     if wants("hooks") {
         let mut start = guest.hcp();

@@ -10,12 +10,34 @@ use crate::{BootTime, Endpoint, Header};
 pub struct Sandbox {
     pub header: Header,
     pub doors: Doors,
-    /// Odd, secret, and new whenever the policy or a lease changes. Cached verdicts depend on it.
-    pub salt: u64,
-    /// When a grant or a lease next lapses by itself, or zero. From then on no cached verdict is used.
-    pub cache_until: BootTime,
     /// Its own key. The kernel may reuse a replaced entry's memory while a hook is still reading it.
     pub cgroup: u64,
+}
+
+/// The first thing that a hook reads, found by the low bits of the cgroup's id with no hashing.
+///
+/// The agent rewrites one in place, so a hook may see parts of two. `is_used` then stays the same, and
+/// a mixed salt matches nothing.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Front {
+    /// Zero if no sandbox has these low bits.
+    pub is_used: u64,
+    /// The one sandbox that the rest is about. Others with the same low bits have no cache.
+    pub cgroup: u64,
+    /// When a grant or a lease next lapses by itself, or zero. From then on no cached verdict is used.
+    pub cache_until: BootTime,
+    /// Odd, secret, and new whenever the policy or a lease changes. Cached verdicts depend on it.
+    pub salt: u64,
+}
+
+impl Front {
+    pub const COUNT: usize = 1 << 16;
+
+    #[inline(always)]
+    pub const fn index(cgroup: u64) -> u32 {
+        cgroup as u32 % Self::COUNT as u32
+    }
 }
 
 /// Where a dentry has what the verdict cache reads. The cache is used only on kernels that agree, which

@@ -8,7 +8,7 @@
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::helpers::generated::bpf_get_current_task_btf;
 use aya_ebpf::macros::btf_map;
-use hcp_common::kernel::{DENTRY_HASH, DENTRY_PARENT, DENTRY_SEQ, Sandbox};
+use hcp_common::kernel::{DENTRY_HASH, DENTRY_PARENT, DENTRY_SEQ, Front};
 use hcp_common::{Kind, Mark, Rights, Tables};
 
 use crate::job::Job;
@@ -61,11 +61,11 @@ impl Fingerprint {
 
     /// `file` must be the hook's own argument.
     #[inline(always)]
-    pub fn of(file: Address, cgroup: u64, sandbox: &Sandbox) -> Self {
-        // SAFETY: plain reads. The owner is read last, in case the entry was replaced and reused.
+    pub fn of(file: Address, cgroup: u64, front: &Front) -> Self {
+        // SAFETY: plain reads, in the opposite order to the agent's writes.
         let (salt, until, owner) = unsafe {
             let read = |field: &u64| core::ptr::read_volatile(field);
-            (read(&sandbox.salt), read(&sandbox.cache_until), read(&sandbox.cgroup))
+            (read(&front.salt), read(&front.cache_until), read(&front.cgroup))
         };
         if layout!(is_cacheable) == 0 || owner != cgroup || until != 0 && until <= Kernel.now() {
             return Self::NONE;
@@ -100,7 +100,16 @@ impl Fingerprint {
         if mount != root_mount {
             let mut sum = 0;
             // SAFETY: the pointer is to a live integer.
-            if unsafe { hcp_above_mount(negated(mount), negated(root_mount), negated(root_dentry), salt, &mut sum) } == 0 {
+            if unsafe {
+                hcp_above_mount(
+                    negated(mount),
+                    negated(root_mount),
+                    negated(root_dentry),
+                    salt,
+                    &mut sum,
+                )
+            } == 0
+            {
                 return Self::NONE;
             }
             whole = whole.wrapping_add(sum);
@@ -150,7 +159,13 @@ fn opaque<T>(mut pointer: *mut T) -> *mut T {
 /// come negated, since a function that is verified by itself takes none of the kernel's.
 #[unsafe(no_mangle)]
 #[inline(never)]
-unsafe extern "C" fn hcp_above_mount(mount: u64, root_mount: u64, root_dentry: u64, salt: u64, sum: *mut u64) -> i32 {
+unsafe extern "C" fn hcp_above_mount(
+    mount: u64,
+    root_mount: u64,
+    root_dentry: u64,
+    salt: u64,
+    sum: *mut u64,
+) -> i32 {
     // SAFETY: the caller passes a live integer. The verifier wants the check for null all the same.
     let Some(sum) = (unsafe { opaque(sum).as_mut() }) else { return 0 };
     let of_vfsmount = |negated: u64| negated.wrapping_neg() - layout!(mount_vfsmount);
@@ -162,13 +177,22 @@ unsafe extern "C" fn hcp_above_mount(mount: u64, root_mount: u64, root_dentry: u
                 return 1;
             }
             [mount, dentry] = kernel::read(mount + layout!(mount_parent));
-            top = if mount == root_mount { root_dentry.wrapping_neg() } else { kernel::read(mount + layout!(mount_root)) };
+            top = if mount == root_mount {
+                root_dentry.wrapping_neg()
+            } else {
+                kernel::read(mount + layout!(mount_root))
+            };
             // The same names on other mounts are another path.
             weight = weight.wrapping_mul(ODD);
             continue;
         }
         let head: [u64; DENTRY_HASH / 8 + 1] = kernel::read(dentry);
-        let name = term(dentry.wrapping_neg(), head[DENTRY_HASH / 8] & 0xffff_ffff, head[0] >> (8 * DENTRY_SEQ), salt);
+        let name = term(
+            dentry.wrapping_neg(),
+            head[DENTRY_HASH / 8] & 0xffff_ffff,
+            head[0] >> (8 * DENTRY_SEQ),
+            salt,
+        );
         *sum = sum.wrapping_add(name.wrapping_mul(weight));
         dentry = head[DENTRY_PARENT / 8];
     }
@@ -187,7 +211,11 @@ impl Job {
             let (hash, name) = (head[DENTRY_HASH / 8], head[DENTRY_HASH / 8 + 1]);
             let is_copied = path::step_into(self, place.dentry, name, (hash >> 32) as u32);
             let seq = kernel::read::<u32>(place.dentry + DENTRY_SEQ as u64);
-            if is_copied && seq & 1 == 0 && term(place.dentry.wrapping_neg(), hash & 0xffff_ffff, seq.into(), print.salt) == print.last {
+            if is_copied
+                && seq & 1 == 0
+                && term(place.dentry.wrapping_neg(), hash & 0xffff_ffff, seq.into(), print.salt)
+                    == print.last
+            {
                 self.search.settle(place, &self.walk.cursor);
                 return true;
             }

@@ -1,12 +1,12 @@
 //! The working memory of one hook call, and the frame that every hook runs in.
 
 use aya_ebpf::helpers::generated::{bpf_get_current_cgroup_id, bpf_get_smp_processor_id};
-use hcp_common::kernel::Sandbox;
+use hcp_common::kernel::{Front, Sandbox};
 use hcp_common::{Action, Cursor, Event, NetQuery, Subject, Tables, Verdict, Walk, limits};
 
 use crate::cache::Fingerprint;
 use crate::kernel::Address;
-use crate::maps::{JOB_COUNT, JOBS, Kernel, SANDBOXES, copy_words, literal};
+use crate::maps::{FRONTS, JOB_COUNT, JOBS, Kernel, SANDBOXES, copy_words, literal};
 use crate::path::Search;
 use crate::report;
 
@@ -85,11 +85,17 @@ extern "C" fn hcp_take_job(first: u32) -> i32 {
     found as i32
 }
 
-/// The current task's sandbox, if it is in one. This is all that any other task pays for.
+/// The current task's cgroup, if that may be a sandbox. This is all that other tasks pay for.
 #[inline(always)]
-pub fn sandbox() -> Option<(u64, &'static Sandbox)> {
+pub fn front() -> Option<(u64, &'static Front)> {
     // SAFETY: the helper has no preconditions.
     let cgroup = unsafe { bpf_get_current_cgroup_id() };
+    Some((cgroup, FRONTS.get(Front::index(cgroup)).filter(|front| front.is_used != 0)?))
+}
+
+#[inline(always)]
+pub fn sandbox() -> Option<(u64, &'static Sandbox)> {
+    let (cgroup, _) = front()?;
     // SAFETY: the memory stays a map value until the hook returns. Readers check whose it is.
     Some((cgroup, unsafe { SANDBOXES.get(cgroup) }?))
 }
@@ -102,7 +108,8 @@ pub fn with_job<T>(cgroup: u64, sandbox: &Sandbox, work: impl FnOnce(&mut Job) -
     // SAFETY: a plain read, which must come after the copy.
     if unsafe { (&raw const sandbox.cgroup).read_volatile() } != cgroup {
         // It was replaced meanwhile. If it has gone, no policy has the number zero.
-        let fresh = self::sandbox().map(|(_, fresh)| copy_words(&fresh.header, &mut job.walk.header));
+        let fresh =
+            self::sandbox().map(|(_, fresh)| copy_words(&fresh.header, &mut job.walk.header));
         job.walk.header.policy *= u32::from(fresh.is_some());
     }
     job.walk.header.check_deadline(Kernel);
@@ -118,11 +125,6 @@ pub fn with_job<T>(cgroup: u64, sandbox: &Sandbox, work: impl FnOnce(&mut Job) -
 #[inline(always)]
 pub fn confine(decide: impl FnOnce(&mut Job) -> Verdict) -> i32 {
     let Some((cgroup, sandbox)) = sandbox() else { return literal::<0>() };
-    judge(cgroup, sandbox, decide)
-}
-
-#[inline(always)]
-pub fn judge(cgroup: u64, sandbox: &Sandbox, decide: impl FnOnce(&mut Job) -> Verdict) -> i32 {
     let decided = with_job(cgroup, sandbox, |job| {
         job.event.verdict = decide(job);
         // Reading it back keeps the verifier from following each way that it came about.

@@ -127,7 +127,10 @@ impl Place {
     pub fn of_own_file(file: Address) -> Self {
         let path = file + layout!(file_path);
         let member = |offset: u64| negated(load!("u64", path + offset, 0)).wrapping_neg();
-        Self { mount: member(layout!(path_mount)) - layout!(mount_vfsmount), dentry: member(layout!(path_dentry)) }
+        Self {
+            mount: member(layout!(path_mount)) - layout!(mount_vfsmount),
+            dentry: member(layout!(path_dentry)),
+        }
     }
 
     #[inline(always)]

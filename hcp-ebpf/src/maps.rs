@@ -7,12 +7,15 @@ use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::btf_maps::{Array, HashMap, RingBuf};
 use aya_ebpf::helpers::generated::{bpf_ktime_get_boot_ns, bpf_loop};
 use aya_ebpf::macros::btf_map;
-use hcp_common::kernel::{Sandbox, Tally};
+use hcp_common::kernel::{Front, Sandbox, Tally};
 use hcp_common::{BootTime, Entry, Key, Tables, limits};
 
 use crate::job::Job;
 
 const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
+
+#[btf_map]
+pub static FRONTS: Array<Front, { Front::COUNT }> = Array::new();
 
 /// By cgroup id.
 #[btf_map]

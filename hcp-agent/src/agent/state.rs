@@ -60,7 +60,8 @@ pub struct Parts<'a> {
 impl Parts<'_> {
     /// Changes the leases or the resolved addresses, if it is the kernel that holds them.
     pub fn in_kernel<T>(&mut self, change: impl FnOnce(&mut Live) -> T) -> Result<()> {
-        let (Some(bpf), Some(installed)) = (&mut self.bpf, &mut self.sandbox.record.installed) else {
+        let (Some(bpf), Some(installed)) = (&mut self.bpf, &mut self.sandbox.record.installed)
+        else {
             return Ok(());
         };
         change(&mut self.sandbox.live);

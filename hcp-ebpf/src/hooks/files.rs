@@ -4,7 +4,7 @@ use hcp_common::{Action, Kind, Rights, Subject, Verdict, filesystem_verdict};
 
 use super::{argument, hook, process};
 use crate::cache::Fingerprint;
-use crate::job::{Job, judge, repeat, sandbox};
+use crate::job::{Job, confine, front, repeat};
 use crate::kernel::{self, Address, Place, kind_of, layout, load, member};
 use crate::maps::{copy_words, literal};
 use crate::report;
@@ -21,14 +21,14 @@ const ATTR_TIMES: u32 = 1 << 4 | 1 << 5;
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "lsm/file_open")]
 fn file_open(arguments: *const u64) -> i32 {
-    let Some((cgroup, sandbox)) = sandbox() else { return literal::<0>() };
+    let Some((cgroup, front)) = front() else { return literal::<0>() };
     let file = argument(arguments, 0);
     let flags = load!("u32", file + layout!(file_flags), 0) as u32;
-    let (needs, print) = (Rights::to_open(flags), Fingerprint::of(file, cgroup, sandbox));
+    let (needs, print) = (Rights::to_open(flags), Fingerprint::of(file, cgroup, front));
     if print.was_allowed(file, needs) {
         return literal::<0>();
     }
-    judge(cgroup, sandbox, |job| {
+    confine(|job| {
         job.print = print;
         // An exec starts by opening the program. The loader is opened so too, and need only be readable.
         let action = if flags & FMODE_EXEC == 0 { Action::of_open(needs) } else { Action::Exec };
@@ -41,7 +41,7 @@ fn file_open(arguments: *const u64) -> i32 {
             .and(|| report::add_labels(job.event.cgroup, job.from.labels(needs)));
         // Those two are judged by more than their names. After a walk, the path must not have moved.
         let is_plain = verdict.allows() && magic != PROC_MAGIC && magic != DEVPTS_MAGIC;
-        if is_plain && (is_exact || job.print.is_same(&Fingerprint::of(file, cgroup, sandbox))) {
+        if is_plain && (is_exact || job.print.is_same(&Fingerprint::of(file, cgroup, front))) {
             job.remember(file, !is_exact, needs, kind);
         }
         verdict
@@ -155,7 +155,14 @@ fn access(job: &mut Job, action: Action, place: Place, needs: Rights) -> Verdict
 }
 
 #[inline(always)]
-fn use_located(job: &mut Job, action: Action, dentry: Address, magic: u64, needs: Rights, kind: Kind) -> Verdict {
+fn use_located(
+    job: &mut Job,
+    action: Action,
+    dentry: Address,
+    magic: u64,
+    needs: Rights,
+    kind: Kind,
+) -> Verdict {
     copy_words(&job.search.cursor, &mut job.from);
     let special = match magic {
         PROC_MAGIC => process::entry_verdict(job, dentry, action),

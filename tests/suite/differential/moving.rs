@@ -24,7 +24,11 @@ fn model(file: &Path, writes: bool, has_later: bool) -> bool {
 
 fn directories(under: &Path, found: &mut Vec<PathBuf>) {
     found.push(under.into());
-    NAMES.iter().map(|name| under.join(name)).filter(|it| it.is_dir()).for_each(|it| directories(&it, found));
+    NAMES
+        .iter()
+        .map(|name| under.join(name))
+        .filter(|it| it.is_dir())
+        .for_each(|it| directories(&it, found));
 }
 
 fn shuffle(w: &World, may_mount: bool) {
@@ -40,7 +44,9 @@ fn shuffle(w: &World, may_mount: bool) {
         let is_inner = one.iter().count() > 1;
         // A change that the filesystem refuses is as good as none.
         match random.u8(..16) {
-            0..5 if all.len() < 12 => drop(fs::create_dir(&fresh).and_then(|()| fs::write(fresh.join("f"), ""))),
+            0..5 if all.len() < 12 => {
+                drop(fs::create_dir(&fresh).and_then(|()| fs::write(fresh.join("f"), "")))
+            }
             // A freed dentry is the next one to be handed out.
             5..7 if is_inner => {
                 let _ = umount(one);
@@ -57,7 +63,9 @@ fn shuffle(w: &World, may_mount: bool) {
                 mount(Some("tmpfs"), one, Some("tmpfs"), MsFlags::empty(), NONE).unwrap();
                 fs::write(one.join("f"), "").unwrap();
             }
-            10..12 if may_mount && fresh.is_dir() => drop(mount(Some(one), &fresh, NONE, MsFlags::MS_MOVE, NONE)),
+            10..12 if may_mount && fresh.is_dir() => {
+                drop(mount(Some(one), &fresh, NONE, MsFlags::MS_MOVE, NONE))
+            }
             _ if is_inner => drop(fs::rename(one, &fresh)),
             _ => {}
         }
@@ -67,7 +75,11 @@ fn shuffle(w: &World, may_mount: bool) {
             for flags in [O_RDONLY, O_WRONLY, O_RDONLY] {
                 let expected = model(&file, flags == O_WRONLY, has_later);
                 let outcome = probe.run(&open(&file, flags)).map(drop);
-                assert_eq!(outcome, if expected { Ok(()) } else { Err(Errno::EACCES) }, "step {step}: {file:?}, flags {flags}");
+                assert_eq!(
+                    outcome,
+                    if expected { Ok(()) } else { Err(Errno::EACCES) },
+                    "step {step}: {file:?}, flags {flags}"
+                );
                 seen.insert((flags, expected));
             }
         }
@@ -112,7 +124,9 @@ fn a_path_is_never_pieced_together_from_two_moments(w: &World) {
             }
         });
         let tries = 0..if setting::in_guest() { 1000 } else { 20_000 };
-        let allowed = tries.filter(|_| probe.run(&Act::of(call!(SYS_openat, 700, "f", O_RDONLY))).is_ok()).count();
+        let allowed = tries
+            .filter(|_| probe.run(&Act::of(call!(SYS_openat, 700, "f", O_RDONLY))).is_ok())
+            .count();
         is_done.store(true, Ordering::Relaxed);
         allowed
     });

@@ -22,10 +22,17 @@ impl Kernel {
             Ok(list) => (list, list),
             Err(_) => (offset("mount", "mnt_next_for_sb")?, 0),
         };
-        let found = [layout.dentry_seq, layout.dentry_parent, offset("dentry", "d_name.hash_len")?, layout.dentry_name];
-        let is_cacheable = found.map(|it| it as usize) == [DENTRY_SEQ, DENTRY_PARENT, DENTRY_HASH, DENTRY_HASH + 8]
+        let found = [
+            layout.dentry_seq,
+            layout.dentry_parent,
+            offset("dentry", "d_name.hash_len")?,
+            layout.dentry_name,
+        ];
+        let is_cacheable = found.map(|it| it as usize)
+            == [DENTRY_SEQ, DENTRY_PARENT, DENTRY_HASH, DENTRY_HASH + 8]
             && (layout.path_mount, layout.path_dentry) == (0, 8)
-            && (layout.mount_point, layout.mount_root) == (layout.mount_parent + 8, layout.mount_vfsmount);
+            && (layout.mount_point, layout.mount_root)
+                == (layout.mount_parent + 8, layout.mount_vfsmount);
         layout.is_cacheable = is_cacheable.into();
         layout.setattr_dentry = position(&types, "bpf_lsm_inode_setattr", "dentry")?;
         for (hook, expected) in [("inode_setxattr", 1), ("inode_removexattr", 1), ("path_link", 2)]

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
-use aya::maps::{HashMap, Map, MapData};
+use aya::maps::{Array, HashMap, Map, MapData};
 use bytemuck::Pod;
-use hcp_common::kernel::{Caller, Doors, Sandbox, Tally};
+use hcp_common::kernel::{Caller, Doors, Front, Sandbox, Tally};
 use hcp_common::{BootTime, Endpoint, Entry, Header, Key, Labels};
 
 use super::cgroup::Hierarchy;
@@ -29,6 +29,9 @@ unsafe impl<T: Pod> aya::Pod for Plain<T> {}
 type Hash<K, V> = HashMap<MapData, Plain<K>, Plain<V>>;
 
 pub struct Maps {
+    fronts: Array<MapData, Plain<Front>>,
+    /// The cgroups that share each front.
+    at_front: std::collections::HashMap<u32, Vec<u64>>,
     sandboxes: Hash<u64, Sandbox>,
     tallies: Hash<u64, Tally>,
     rules: Hash<Key, Entry>,
@@ -59,6 +62,8 @@ impl Maps {
         let tallies = take(TALLIES)?;
         tallies.pin(generation.path(TALLIES))?;
         Ok(Self {
+            fronts: take("FRONTS")?.try_into()?,
+            at_front: Default::default(),
             sandboxes: take("SANDBOXES")?.try_into()?,
             tallies: tallies.try_into()?,
             rules: take("RULES")?.try_into()?,
@@ -71,7 +76,13 @@ impl Maps {
     pub fn install(&mut self, cgroup: u64, doors: Doors, table: &Table) -> Result<Installed> {
         let live = self.fresh_number()? + 1;
         let (header, keys) = self.add(table, live)?;
-        let installed = Installed { sandbox: Sandbox { header, doors, salt: 0, cache_until: 0, cgroup }, keys, lost: 0, is_enforced: false, leases_until: None };
+        let installed = Installed {
+            sandbox: Sandbox { header, doors, cgroup },
+            keys,
+            lost: 0,
+            is_enforced: false,
+            leases_until: None,
+        };
         let inserted = self.tallies.insert(Plain(cgroup), Plain(Tally::default()), 0);
         inserted
             .inspect_err(|_| self.forget(&installed.keys))
@@ -79,14 +90,29 @@ impl Maps {
         Ok(installed)
     }
 
-    /// Holds the cgroup to its table in one step, and leaves behind every verdict that is cached for it.
+    /// Holds the cgroup to its table, in one step.
     pub fn enforce(&mut self, installed: &mut Installed) -> Result<()> {
-        let Installed { sandbox, leases_until, is_enforced, .. } = installed;
-        let deadline = Some(sandbox.header.deadline).filter(|&it| it != 0);
-        sandbox.cache_until = deadline.into_iter().chain(*leases_until).min().unwrap_or(0);
-        (sandbox.salt, *is_enforced) = (getrandom::u64()? | 1, true);
-        let inserted = self.sandboxes.insert(Plain(sandbox.cgroup), Plain(*sandbox), 0);
-        inserted.context("cannot add the sandbox to the kernel")
+        let cgroup = installed.sandbox.cgroup;
+        let inserted = self.sandboxes.insert(Plain(cgroup), Plain(installed.sandbox), 0);
+        inserted.context("cannot add the sandbox to the kernel")?;
+        if !std::mem::replace(&mut installed.is_enforced, true) {
+            self.at_front.entry(Front::index(cgroup)).or_default().push(cgroup);
+        }
+        self.drop_cached_verdicts(installed)
+    }
+
+    fn drop_cached_verdicts(&mut self, installed: &Installed) -> Result<()> {
+        let Sandbox { header, cgroup, .. } = installed.sandbox;
+        let deadline = Some(header.deadline).filter(|&it| it != 0);
+        let cache_until = deadline.into_iter().chain(installed.leases_until).min().unwrap_or(0);
+        let front = Front { is_used: 1, cgroup, cache_until, salt: getrandom::u64()? | 1 };
+        // The first to come keeps the front, so that no hook sees one sandbox's id with another's salt.
+        match self.at_front.get(&Front::index(cgroup)).and_then(|cgroups| cgroups.first()) {
+            Some(&first) if first == cgroup => {
+                Ok(self.fronts.set(Front::index(cgroup), Plain(front), 0)?)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Changes a sandbox's table in one step, and returns the keys of the old one.
@@ -134,13 +160,24 @@ impl Maps {
         }
         if !changes.is_empty() && installed.is_enforced {
             installed.leases_until = live.first_deadline();
-            self.enforce(installed)?;
+            self.drop_cached_verdicts(installed)?;
         }
         outcome.context("the kernel's rule table is full")
     }
 
     /// For a cgroup that is gone.
     pub fn release(&mut self, installed: &Installed, live: &Live) {
+        let (cgroup, index) = (installed.sandbox.cgroup, Front::index(installed.sandbox.cgroup));
+        let sharers = self.at_front.entry(index).or_default();
+        let had_front = sharers.first() == Some(&cgroup);
+        sharers.retain(|&it| it != cgroup);
+        let is_used = u64::from(!sharers.is_empty());
+        if is_used == 0 {
+            self.at_front.remove(&index);
+        }
+        if had_front || is_used == 0 {
+            let _ = self.fronts.set(index, Plain(Front { is_used, ..Front::default() }), 0);
+        }
         let _ = self.sandboxes.remove(&Plain(installed.sandbox.cgroup));
         let _ = self.tallies.remove(&Plain(installed.sandbox.cgroup));
         let policy = installed.sandbox.header.live;
@@ -154,7 +191,9 @@ impl Maps {
 
     /// The reports that did not fit in the ring buffer since this was last asked.
     pub fn newly_lost(&self, installed: &mut Installed) -> u64 {
-        let Ok(Plain(tally)) = self.tallies.get(&Plain(installed.sandbox.cgroup), 0) else { return 0 };
+        let Ok(Plain(tally)) = self.tallies.get(&Plain(installed.sandbox.cgroup), 0) else {
+            return 0;
+        };
         tally.lost.wrapping_sub(std::mem::replace(&mut installed.lost, tally.lost))
     }
 

@@ -153,30 +153,34 @@ fn load_programs(object: &mut Ebpf, kernel: &Kernel, btf: &Btf) -> Result<Vec<St
     // The verifier is most of a start, and checks each program by itself.
     let queue = Mutex::new(needed);
     let next = || queue.lock().ok()?.pop();
-    let work = || std::iter::from_fn(next).try_for_each(|(name, program)| load_program(name, program, btf));
+    let work = || {
+        std::iter::from_fn(next).try_for_each(|(name, program)| load_program(name, program, btf))
+    };
     thread::scope(|scope| {
         let count = thread::available_parallelism().map_or(1, usize::from).min(8);
         let workers: Vec<_> = (0..count).map(|_| scope.spawn(work)).collect();
-        workers.into_iter().try_for_each(|it| it.join().map_err(|_| anyhow!("a thread has panicked"))?)
+        workers
+            .into_iter()
+            .try_for_each(|it| it.join().map_err(|_| anyhow!("a thread has panicked"))?)
     })?;
     Ok(names)
 }
 
 fn load_program(name: &str, program: &mut Program, btf: &Btf) -> Result<()> {
-        let loaded = match program {
-            Program::Lsm(program) => program.load(name, btf),
-            Program::CgroupSockAddr(program) => program.load(),
-            Program::SockOps(program) => program.load(),
-            _ => Err(ProgramError::UnexpectedProgramType),
-        };
-        let loaded = loaded.map_err(|error| match error {
-            ProgramError::LoadError { io_error, verifier_log } => {
-                tracing::debug!("the verifier on {name}:\n{verifier_log}");
-                anyhow::Error::new(io_error)
-            }
-            other => other.into(),
-        });
-        loaded.with_context(|| format!("the kernel refuses the {name} hook"))
+    let loaded = match program {
+        Program::Lsm(program) => program.load(name, btf),
+        Program::CgroupSockAddr(program) => program.load(),
+        Program::SockOps(program) => program.load(),
+        _ => Err(ProgramError::UnexpectedProgramType),
+    };
+    let loaded = loaded.map_err(|error| match error {
+        ProgramError::LoadError { io_error, verifier_log } => {
+            tracing::debug!("the verifier on {name}:\n{verifier_log}");
+            anyhow::Error::new(io_error)
+        }
+        other => other.into(),
+    });
+    loaded.with_context(|| format!("the kernel refuses the {name} hook"))
 }
 
 fn attach(program: &mut Program, root: &File) -> Result<FdLink> {

@@ -21,12 +21,17 @@ fn at(time: fn() -> BootTime) -> Present {
 fn names_of_every_length_match_only_themselves() {
     let name = |length: usize| format!("/{}", "aB".repeat(128).split_at(length).0);
     for length in 1..=NAME_BYTES {
-        let mut policy = Policy { rules: vec![granted(&name(length), Rights::READ)], ..Policy::default() };
-        let denied = Deny::new(Pattern::Name(name(length)[1..].into()), DenyClass::User, Rights::WRITE);
+        let mut policy =
+            Policy { rules: vec![granted(&name(length), Rights::READ)], ..Policy::default() };
+        let denied =
+            Deny::new(Pattern::Name(name(length)[1..].into()), DenyClass::User, Rights::WRITE);
         policy.push(Origin::BuiltIn, Effect::Deny(denied));
         let table = Table::compile(&policy).unwrap();
         assert_eq!(reason(&table, &name(length), Rights::READ), Reason::GrantMatched);
-        assert_eq!(reason(&table, &name(length).to_uppercase(), Rights::READ), Reason::MissingGrant);
+        assert_eq!(
+            reason(&table, &name(length).to_uppercase(), Rights::READ),
+            Reason::MissingGrant
+        );
         assert_eq!(reason(&table, &name(length).to_uppercase(), Rights::WRITE), Reason::DenyRule);
         for other in [length - 1, length + 1].into_iter().filter(|&it| it <= NAME_BYTES) {
             assert_eq!(reason(&table, &name(other), WRITE), Reason::MissingGrant, "{length}");
@@ -36,9 +41,12 @@ fn names_of_every_length_match_only_themselves() {
 
 #[test]
 fn a_path_just_past_a_limit_is_refused() {
-    let table = Table::compile(&Policy { rules: vec![granted("/", WRITE)], ..Policy::default() }).unwrap();
+    let table =
+        Table::compile(&Policy { rules: vec![granted("/", WRITE)], ..Policy::default() }).unwrap();
     let long = format!("/{}", "x".repeat(255)).repeat(16);
-    for (longest, more) in [("/a".repeat(512), "/a"), (long.clone(), "/a"), (long[..256].into(), "x")] {
+    for (longest, more) in
+        [("/a".repeat(512), "/a"), (long.clone(), "/a"), (long[..256].into(), "x")]
+    {
         assert_eq!(reason(&table, &longest, Rights::READ), Reason::GrantMatched);
         assert_eq!(reason(&table, &(longest + more), Rights::READ), Reason::PathTooLong);
     }
@@ -46,7 +54,10 @@ fn a_path_just_past_a_limit_is_refused() {
 
 #[test]
 fn at_the_deadline_only_the_baseline_is_left() {
-    let mut policy = Policy { rules: vec![Rule { until: Some(10), ..granted("/a", WRITE) }], ..Policy::default() };
+    let mut policy = Policy {
+        rules: vec![Rule { until: Some(10), ..granted("/a", WRITE) }],
+        ..Policy::default()
+    };
     policy.push(Origin::Baseline, Effect::Allow(Allow::new("/a/lib", Scope::Tree, Rights::READ)));
     let table = Table::compile(&policy).unwrap();
     assert_eq!(reason(&table.clone().at(&at(|| 9)), "/a/b", WRITE), Reason::GrantMatched);
@@ -57,11 +68,14 @@ fn at_the_deadline_only_the_baseline_is_left() {
 
 #[test]
 fn a_lease_narrows_the_grant_and_lapses_by_itself() {
-    let policy = Policy { rules: vec![granted("/a", WRITE)], leases_files: true, ..Policy::default() };
+    let policy =
+        Policy { rules: vec![granted("/a", WRITE)], leases_files: true, ..Policy::default() };
     let present = at(|| 5);
     let table = Table::compile(&policy).unwrap().at(&present);
     let lease = |id, path: &str, until| {
-        present.change(|live| live.lease(id, &[Held::Path { path: path.into(), writes: true }], until));
+        present.change(|live| {
+            live.lease(id, &[Held::Path { path: path.into(), writes: true }], until)
+        });
     };
     lease(1, "/a/b/file", 6);
     lease(2, "/outside", 6);
@@ -87,7 +101,10 @@ fn no_rename_sheds_a_label() {
     let table = Table::compile(&policy).unwrap();
     let cursor = |path: &str| table.cursor(Path::new(path));
     assert_eq!(cursor("/a/b/people/x").labels(Rights::READ), PRIVATE | 2);
-    assert_eq!((cursor("/a/b/x").labels(Rights::READ), cursor("/a/b/x").labels(Rights::WRITE)), (PRIVATE, 0));
+    assert_eq!(
+        (cursor("/a/b/x").labels(Rights::READ), cursor("/a/b/x").labels(Rights::WRITE)),
+        (PRIVATE, 0)
+    );
     let moves = |from, to, kind| cursor(from).may_leave(&cursor(to), kind, true).allows();
     assert!(moves("/a/x", "/a/b/people/x", Kind::File) && moves("/a/c", "/a/d", Kind::Directory));
     assert!(!moves("/a/b/people/x", "/a/x", Kind::File) && !moves("/a/b", "/a/d", Kind::Directory));
@@ -103,16 +120,32 @@ fn networks_agree_with_a_linear_search() {
     for _ in 0..200 {
         let rules = (0..random.usize(..6)).map(|_| {
             let host = IpNet::from(address(&mut random));
-            let network = IpNet::new(host.addr(), random.u8(..=host.max_prefix_len())).unwrap().trunc();
+            let network =
+                IpNet::new(host.addr(), random.u8(..=host.max_prefix_len())).unwrap().trunc();
             (network, random.choice([Ports::Web, Ports::Any, Ports::One(8)]).unwrap())
         });
         let rules: Vec<_> = rules.collect();
-        let rule = |&(network, ports)| Rule::new(Origin::Grant(Right::Connect(Destination::Network(network, ports))), Vec::new());
-        let table = Table::compile(&Policy { rules: rules.iter().map(rule).collect(), ..Policy::default() }).unwrap();
+        let rule = |&(network, ports)| {
+            Rule::new(
+                Origin::Grant(Right::Connect(Destination::Network(network, ports))),
+                Vec::new(),
+            )
+        };
+        let table = Table::compile(&Policy {
+            rules: rules.iter().map(rule).collect(),
+            ..Policy::default()
+        })
+        .unwrap();
         for _ in 0..100 {
             let to = SocketAddr::new(address(&mut random), random.choice([8, 80, 443, 9]).unwrap());
-            let expected = rules.iter().any(|(network, ports)| network.contains(&to.ip()) && ports.includes(to.port()));
-            assert_eq!(table.connect(to, Transport::Stream).0.allows(), expected, "{to} under {rules:?}");
+            let expected = rules
+                .iter()
+                .any(|(network, ports)| network.contains(&to.ip()) && ports.includes(to.port()));
+            assert_eq!(
+                table.connect(to, Transport::Stream).0.allows(),
+                expected,
+                "{to} under {rules:?}"
+            );
         }
     }
 }
