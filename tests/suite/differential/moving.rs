@@ -64,7 +64,7 @@ fn shuffle(w: &World, may_mount: bool) {
                 fs::write(one.join("f"), "").unwrap();
             }
             10..12 if may_mount && fresh.is_dir() => {
-                drop(mount(Some(one), &fresh, NONE, MsFlags::MS_MOVE, NONE))
+                _ = mount(Some(one), &fresh, NONE, MsFlags::MS_MOVE, NONE);
             }
             _ if is_inner => drop(fs::rename(one, &fresh)),
             _ => {}
