@@ -32,8 +32,12 @@ impl Agent {
             principal: check_name(&principal)?,
             ..About::default()
         };
-        let revoked =
-            if let Change::Revoke(rights) = &change { rights.clone() } else { Vec::new() };
+        let (granted, tools, revoked) = match &change {
+            Change::Grant { rights, tools, .. } => (rights.clone(), tools.clone(), Vec::new()),
+            Change::Revoke(rights) => (Vec::new(), Vec::new(), rights.clone()),
+            _ => Default::default(),
+        };
+        let mut changed = Vec::new();
         let (mut warnings, mut waits) = (Vec::new(), Vec::new());
         let saved = {
             let this = &mut *agent.borrow_mut();
@@ -44,6 +48,7 @@ impl Agent {
                 Self::refresh(agent, this, id)?;
                 let parts = this.parts(id)?;
                 waits.push(parts.sandbox.notify(parts.user.amendments_of(&about)));
+                changed.push(id);
                 // A path is cut out of a wider grant, but a host cannot be.
                 let hosts = revoked.iter().filter(|right| matches!(right, Right::Connect(_)));
                 let wider = |right: &Right| {
@@ -65,6 +70,10 @@ impl Agent {
                 Err(_) => Some("a running server's supervisor does not answer; it takes the change in when it does".into()),
             });
         }
+        for policy in changed.iter().filter_map(|id| Some(agent.borrow().sandboxes.get(id)?.policy.clone())) {
+            warnings.extend(granted.iter().filter_map(|it| policy.obstacle_to(it, &tools)));
+        }
+        warnings.dedup();
         saved.map_err(|error| {
             error.context("the change holds now, but would not survive a restart")
         })?;
@@ -83,11 +92,7 @@ impl Agent {
                 amendments
                     .grants
                     .retain(|it| it.expires.is_none_or(|at| at.on_clock_of(now) > now.since_boot));
-                let first = amendments
-                    .grants
-                    .iter()
-                    .map(|it| it.id + 1)
-                    .fold(now.wall.as_microsecond().unsigned_abs(), u64::max);
+                let first = now.wall.as_microsecond().unsigned_abs().max(amendments.last_id() + 1);
                 ensure!(
                     amendments.grants.len() + rights.len() <= limits::RULES,
                     "a server is limited to {} rules",

@@ -5,7 +5,7 @@ use super::options::{Rights, Whose};
 use crate::supervisor::resolve;
 use crate::wire::Change;
 
-/// With no right named, it revokes them all. It also overrides flags and config, until `hcp grant`.
+/// With no right named, it revokes them all. It also overrides flags and config, until `hcp grant --restore`.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

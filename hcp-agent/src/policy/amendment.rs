@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::network::Destination;
 use super::pattern::Pattern;
 use super::right::Right;
-use super::rule::{Deny, Effect, Ending, Origin, Policy, Rule};
+use super::rule::{Deny, EXEC, Effect, Ending, Origin, Policy, Rule, WRITE};
 
 /// A grant ends this much early, so that its successor is in place before the enforcer's deadline.
 pub const EXPIRY_LEAD: BootTime = 100_000_000;
@@ -46,8 +46,15 @@ impl Moment {
 pub struct Amendments {
     pub grants: Vec<StoredGrant>,
     /// Rights that are taken away from flags, config and profiles.
-    pub revoked: Vec<Right>,
+    pub revoked: Vec<Revocation>,
     pub is_all_revoked: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revocation {
+    pub right: Right,
+    /// The id of the last grant before it.
+    pub after: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,18 +68,25 @@ pub struct StoredGrant {
 }
 
 impl Amendments {
+    /// Revocations stay, or a narrow or brief grant would bring back all that a flag once gave.
     pub fn grant(&mut self, grant: StoredGrant) {
-        self.revoked
-            .retain(|revoked| !grant.right.takes_in(revoked) || !revoked.is_given_by(&grant.right));
         self.grants.retain(|old| old.right != grant.right || old.tools != grant.tools);
         self.grants.push(grant);
     }
 
     pub fn revoke(&mut self, right: Right) {
         self.grants.retain(|grant| !right.takes_in(&grant.right));
-        if !matches!(right, Right::Deny(_)) && !self.revoked.contains(&right) {
-            self.revoked.push(right);
+        if !matches!(right, Right::Deny(_)) {
+            let after = self.last_id();
+            self.revoked.retain(|old| !right.takes_in(&old.right));
+            self.revoked.push(Revocation { right, after });
         }
+    }
+
+    /// A new grant's id must be greater.
+    pub fn last_id(&self) -> u64 {
+        let ids = self.grants.iter().map(|it| it.id).chain(self.revoked.iter().map(|it| it.after));
+        ids.max().unwrap_or(0)
     }
 
     pub fn revoke_all(&mut self) {
@@ -95,7 +109,7 @@ impl Amendments {
                 }
                 Some(None) => true,
                 None if matches!(right, Right::Deny(_)) => false,
-                None => self.is_all_revoked || self.revoked.iter().any(|it| it.takes_in(right)),
+                None => self.is_all_revoked || self.revoked.iter().any(|it| it.right.takes_in(right)),
             };
             let has_expired = rule.until.is_some_and(|until| until <= now.since_boot + EXPIRY_LEAD);
             if is_revoked || has_expired {
@@ -103,22 +117,84 @@ impl Amendments {
                 let tools = std::mem::take(&mut rule.tools);
                 *rule =
                     Rule { tools, ..Rule::new(Origin::Ended(right.clone(), ending), Vec::new()) };
+            } else if !rule.tools.is_empty() && !planned.leases(right) {
+                // Without a lease, every tool would have it.
+                *rule = Rule::new(Origin::Config, Vec::new());
             }
         }
         // What lies inside a wider grant is cut out of it.
-        for revoked in &self.revoked {
-            let (path, rights) = match revoked {
-                Right::Read(path) => (path, Rights::ALL),
-                Right::Write(path) => (path, Rights::MODIFY),
-                Right::Exec(path) => (path, Rights::EXEC),
+        let cuts: Vec<_> = self.revoked.iter().filter_map(|it| it.cut_from(&policy)).collect();
+        policy.rules.extend(cuts);
+        policy
+    }
+}
+
+impl Revocation {
+    /// The rule that takes a path out of the wider grants that came before, less what later ones give
+    /// to every tool.
+    fn cut_from(&self, policy: &Policy) -> Option<Rule> {
+        let (path, revoked) = match &self.right {
+            Right::Read(path) => (path, Rights::ALL),
+            Right::Write(path) => (path, Rights::MODIFY),
+            Right::Exec(path) => (path, Rights::EXEC),
+            _ => return None,
+        };
+        let (mut earlier, mut later) = (Rights::NONE, Rights::NONE);
+        for rule in &policy.rules {
+            let given = match &rule.origin {
+                Origin::Grant(Right::Read(tree)) if path.starts_with(tree) => Rights::READ,
+                Origin::Grant(Right::Write(tree)) if path.starts_with(tree) => WRITE,
+                Origin::Grant(Right::Exec(tree)) if path.starts_with(tree) => EXEC,
                 _ => continue,
             };
-            if policy.granted().any(|wider| revoked.is_given_by(wider)) {
-                let deny = Deny::new(Pattern::Prefix(path.clone()), DenyClass::User, rights);
-                policy.push(Origin::Ended(revoked.clone(), Ending::Revoked), Effect::Deny(deny));
+            match rule.stored {
+                Some(id) if id > self.after && rule.tools.is_empty() => later = later.with(given),
+                Some(id) if id > self.after => {}
+                _ => earlier = earlier.with(given),
             }
         }
-        policy
+        let rights = revoked.without(later);
+        earlier.intersects(rights).then(|| {
+            let deny = Deny::new(Pattern::Prefix(path.clone()), DenyClass::User, rights);
+            Rule::new(Origin::Ended(self.right.clone(), Ending::Revoked), vec![Effect::Deny(deny)])
+        })
+    }
+}
+
+impl Policy {
+    /// Whether a right like this can be used only under a lease.
+    pub fn leases(&self, right: &Right) -> bool {
+        match right {
+            Right::Read(_) | Right::Write(_) => self.leases_files,
+            Right::Connect(Destination::Unix(_)) => false,
+            Right::Connect(_) => self.leases_network,
+            _ => false,
+        }
+    }
+
+    /// Why a right that was just granted, to these tools or to all, is not in force.
+    pub fn obstacle_to(&self, granted: &Right, tools: &[String]) -> Option<String> {
+        if !tools.is_empty() && !self.leases(granted) {
+            return Some(format!(
+                "`{granted}` is not in force: only what the tools' mappings lease can be kept to one tool"
+            ));
+        }
+        let (Right::Read(path) | Right::Write(path) | Right::Exec(path)) = granted else {
+            return None;
+        };
+        let needs = match granted {
+            Right::Read(_) => Rights::READ,
+            Right::Write(_) => WRITE,
+            _ => EXEC,
+        };
+        self.rules.iter().find_map(|rule| match (&rule.origin, &rule.effects[..]) {
+            (Origin::Ended(revoked, _), [Effect::Deny(Deny { pattern: Pattern::Prefix(cut), rights, .. })])
+                if path.starts_with(cut) && rights.intersects(needs) =>
+            {
+                Some(format!("`{granted}` is not in force: `{revoked}` was revoked, until `hcp grant --restore`"))
+            }
+            _ => None,
+        })
     }
 }
 
