@@ -13,6 +13,7 @@ use super::user::fresh_id;
 use crate::engine::handles::Handle;
 use crate::engine::question::{CallId, Code, Permit, Question, Refusal, Ruling};
 use crate::host::clock;
+use crate::policy::live::LEASE_TIME;
 use crate::policy::tools::Release;
 use crate::text::name_of;
 use crate::wire::entry::{Decision, Entry, Layer};
@@ -63,13 +64,16 @@ impl Agent {
             .sandbox
             .calls
             .insert(call, Call { method, name, notes: Vec::new(), digest, until: permit.until });
-        parts.in_kernel(|live| live.lease(call, &permit.held, permit.until))?;
+        if let Err(error) = parts.in_kernel(|live| live.lease(call, &permit.held, permit.until)) {
+            let _ = self.finish(id, Outcome { call, ..Outcome::default() }, None);
+            return Err(error);
+        }
         Ok(Ok(Permit { grants: Vec::new(), ..permit }))
     }
 
     pub fn renew(&mut self, id: SandboxId, call: CallId) -> Result<()> {
         let (mut parts, until) =
-            (self.parts(id)?, clock::since_boot() + limits::LEASE_SECONDS * 1_000_000_000);
+            (self.parts(id)?, clock::since_boot() + LEASE_TIME);
         let Some(known) = parts.sandbox.calls.get_mut(&call) else { return Ok(()) };
         known.until = until;
         parts.in_kernel(|live| live.renew(call, until))

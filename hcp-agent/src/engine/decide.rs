@@ -1,15 +1,15 @@
 //! The decision on one request.
 
-use hcp_common::{BootTime, limits};
+use hcp_common::BootTime;
 
 use super::approvals::{Pending, Request};
 use super::question::{Code, Permit, Question, Refusal, Ruling, Use};
 use super::{Check, Engine, Server};
+use crate::policy::live::LEASE_TIME;
 use crate::policy::right::Right;
 use crate::policy::tools::{Feature, LabelSet, Tool};
 use crate::text::printable;
 
-const SECOND: BootTime = 1_000_000_000;
 /// The requests whose arguments a model chooses, and which could therefore carry data out.
 const SENDS: [&str; 5] =
     ["tools/call", "prompts/get", "resources/read", "resources/subscribe", "completion/complete"];
@@ -140,7 +140,7 @@ impl<Data> Engine<Data> {
             }
             false => Needs::default(),
         };
-        let until = now + limits::LEASE_SECONDS * SECOND;
+        let until = now + LEASE_TIME;
         Ok((Permit { held: server.held(name, tool, uses), until, release, grants }, needs))
     }
 

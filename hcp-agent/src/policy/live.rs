@@ -16,6 +16,8 @@ use super::trie::{self, Trie};
 
 pub type LeaseId = u64;
 
+pub const LEASE_TIME: BootTime = limits::LEASE_SECONDS * 1_000_000_000;
+
 /// One thing that a call holds. It adds nothing to the grant: both must allow an access.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Held {
@@ -123,6 +125,7 @@ impl Live {
     }
 
     pub fn lease(&mut self, id: LeaseId, held: &[Held], until: BootTime) {
+        self.release(id);
         let mut lease = Lease { until, ..Lease::default() };
         for held in held {
             match held {
@@ -147,9 +150,13 @@ impl Live {
         for &(key, reach) in &lease.holds {
             self.count(key, reach, 1, until);
         }
-        if let Some(replaced) = self.leases.insert(id, lease) {
-            replaced.holds.into_iter().for_each(|(key, reach)| self.count(key, reach, -1, 0));
-        }
+        self.leases.insert(id, lease);
+    }
+
+    /// The lease that lapses first, and when. It must be released then, since a later lease moves the
+    /// deadline of the entries that they share.
+    pub fn first_to_lapse(&self) -> Option<(BootTime, LeaseId)> {
+        self.leases.iter().map(|(&id, lease)| (lease.until, id)).min()
     }
 
     /// Puts a lease's deadline back.

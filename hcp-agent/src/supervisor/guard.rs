@@ -1,5 +1,6 @@
 //! What one running sandbox is held to, shared by the broker, the relay and the MCP layer.
 
+use std::convert::Infallible;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -11,7 +12,7 @@ use super::link::Link;
 use super::lock;
 use crate::engine::question::{CallId, Permit};
 use crate::host::clock;
-use crate::policy::live::{Held, Live, Resolution};
+use crate::policy::live::{Held, LEASE_TIME, Live, Resolution};
 use crate::policy::rule::Policy;
 use crate::policy::table::{Present, Table};
 use crate::wire::denial::Denial;
@@ -90,18 +91,25 @@ impl Guard {
     }
 
     pub fn renew(&self, call: CallId) {
-        self.change(|live| {
-            live.renew(
-                call,
-                clock::since_boot() + hcp_common::limits::LEASE_SECONDS * 1_000_000_000,
-            )
-        });
+        self.change(|live| live.renew(call, clock::since_boot() + LEASE_TIME));
         self.link.tell(Own::Renew(call));
     }
 
     pub fn release(&self, call: CallId) {
         if self.change(|live| live.release(call)) {
             self.changes.send_replace(());
+        }
+    }
+
+    /// Releases each lease at its deadline.
+    pub async fn end_overdue_leases(&self) -> Infallible {
+        loop {
+            let first = self.present.with(Live::first_to_lapse);
+            clock::approach(first.map_or(clock::since_boot() + LEASE_TIME, |(at, _)| at)).await;
+            // It may have been renewed meanwhile.
+            if let Some((_, call)) = first.filter(|_| self.present.with(Live::first_to_lapse) == first) {
+                self.release(call);
+            }
         }
     }
 

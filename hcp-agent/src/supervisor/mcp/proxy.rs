@@ -142,7 +142,8 @@ pub async fn relay(mut session: Session, from_client: Input, to_client: Output) 
                 std::future::pending().await
             }
         };
-        tokio::select! { _ = upward => {}, () = drain => {}, () = announce => {} }
+        let lapse = proxy.guard.end_overdue_leases();
+        tokio::select! { _ = upward => {}, () = drain => {}, () = announce => {}, _ = lapse => {} }
         let _ = tokio::time::timeout(GRACE, proxy.server.close()).await;
         tokio::time::sleep(GRACE).await;
     };

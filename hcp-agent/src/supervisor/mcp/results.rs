@@ -190,6 +190,12 @@ impl Proxy {
         })
     }
 
+    pub async fn cancel_task(&self, id: String) {
+        let mut call = self.task(&id);
+        let _ = self.end(&mut call, None, false).await;
+        self.state.borrow_mut().tasks.entry(id).and_modify(|it| *it = call);
+    }
+
     async fn keep_as_task(&self, id: String, call: Call) {
         let replaced = {
             let tasks = &mut self.state.borrow_mut().tasks;

@@ -163,6 +163,10 @@ impl Proxy {
             self.shown.set(None);
         }
         self.guard.lease(id, &permit);
+        // In the stateless revision the answer to this does not name the task.
+        if let Some(task) = message.body.text("taskId").filter(|_| to.method == "tasks/cancel") {
+            self.cancel_task(task).await;
+        }
         let call = Call { id, tool, release: permit.release, progress, denials, ..Call::default() };
         Ok(Step::Forward(call, is_changed.then(|| message.rewritten())))
     }
