@@ -18,7 +18,7 @@ pub const ID_KEY_PREFIX: &str = "\"hcp-approval";
 /// A request that is sent again once the user has answered.
 pub struct Parked {
     text: String,
-    to: Addressee,
+    pub to: Addressee,
     approval: String,
 }
 

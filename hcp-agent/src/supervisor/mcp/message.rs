@@ -205,6 +205,10 @@ impl Addressee {
         format!(r#"{{"jsonrpc":"2.0","id":{},"result":{result}}}"#, self.id.raw)
     }
 
+    pub fn orphaned(&self, cause: &str) -> String {
+        error(Some(&self.id), REFUSED, cause, json!({ "reason": "SERVER_EXITED" }))
+    }
+
     /// A refused tool call is a result, so that the model can read the reason.
     pub fn refusal(&self, refusal: &Refusal) -> String {
         let approval = refusal.approval.as_ref().map(|(id, _)| id);

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use hcp_common::Labels;
 use serde_json::json;
+use tokio::sync::watch;
 
 use super::approval::Parked;
 use super::arguments::Resolver;
@@ -35,6 +36,8 @@ pub struct Proxy {
     /// The labels that the agent knows the conversation to have seen. `None` if it must be asked.
     pub shown: Cell<Option<Labels>>,
     pub knows_of_handles: bool,
+    /// Whether a request of the client's is being decided. `None` until the first.
+    pub is_deciding: watch::Sender<Option<bool>>,
     last_call: Cell<CallId>,
 }
 
@@ -56,6 +59,8 @@ pub struct State {
     pub cancelled: VecDeque<String>,
     pub batches: HashMap<u64, Batch>,
     pub has_listed_tools: bool,
+    /// Once the server has exited: the requests that came too late.
+    pub orphans: Option<Vec<Addressee>>,
 }
 
 pub struct Pending {
@@ -100,20 +105,11 @@ pub async fn relay(mut session: Session, from_client: Input, to_client: Output) 
         state: RefCell::default(),
         shown: Cell::new(None),
         knows_of_handles: session.knows_of_handles,
+        is_deciding: watch::Sender::new(None),
         last_call: Cell::new(0),
     });
-    let upward = async {
-        let mut lines = Reader::new(from_client);
-        while let Ok(Some(line)) = lines.next().await {
-            proxy.hear_client(line).await?;
-        }
-        proxy.server.close().await;
-        // A client that only closed its end may still be waiting for answers.
-        while stdio::has_reader() {
-            tokio::time::sleep(GRACE / 4).await;
-        }
-        io::Result::Ok(())
-    };
+    // A task of its own, so that a request that comes as the server exits is still answered.
+    let mut upward = tokio::task::spawn_local(proxy.clone().serve_client(from_client));
     let mut downward = std::pin::pin!(async {
         let (mut lines, mut narrow) = (Reader::new(Box::pin(from_server)), Some(widened));
         while let Ok(Some(line)) = lines.next().await {
@@ -143,7 +139,7 @@ pub async fn relay(mut session: Session, from_client: Input, to_client: Output) 
             }
         };
         let lapse = proxy.guard.end_overdue_leases();
-        tokio::select! { _ = upward => {}, () = drain => {}, () = announce => {}, _ = lapse => {} }
+        tokio::select! { _ = &mut upward => {}, () = drain => {}, () = announce => {}, _ = lapse => {} }
         let _ = tokio::time::timeout(GRACE, proxy.server.close()).await;
         tokio::time::sleep(GRACE).await;
     };
@@ -156,30 +152,56 @@ pub async fn relay(mut session: Session, from_client: Input, to_client: Output) 
         tokio::select! { _ = downward => {}, () = session.abandoned() => {} }
     }
 
+    proxy.state.borrow_mut().orphans = Some(Vec::new());
     let (about, notes) = (session.guard.about.clone(), session.finish().await);
-    let Some(status) = status else { return Ok(128 + libc::SIGHUP as u8) };
-    let unanswered: Vec<_> =
-        proxy.state.borrow_mut().pending.drain().map(|(_, it)| it.to).collect();
-    let explanation =
-        notes::explain(&about, &notes, None).filter(|_| status != 0 || !unanswered.is_empty());
+    let Some(status) = status else {
+        upward.abort();
+        return Ok(128 + libc::SIGHUP as u8);
+    };
+    let has_failed = status != 0 || !proxy.state.borrow().pending.is_empty();
+    let explanation = notes::explain(&about, &notes, None).filter(|_| has_failed);
     explanation.iter().for_each(|text| eprintln!("{text}"));
     let cause = format!(
         "the server exited with status {status}.{}",
         explanation.map(|it| format!("\n{it}")).unwrap_or_default()
     );
-    for to in unanswered {
-        let error = message::error(
-            Some(&to.id),
-            message::REFUSED,
-            &cause,
-            json!({ "reason": "SERVER_EXITED" }),
-        );
-        let _ = tokio::time::timeout(GRACE, proxy.answer(&to, &error)).await;
-    }
+    let _ = tokio::time::timeout(GRACE, proxy.mourn(&cause, has_failed)).await;
+    upward.abort();
     Ok(status)
 }
 
 impl Proxy {
+    /// Returns once the client is gone.
+    async fn serve_client(self: Rc<Self>, input: Input) -> io::Result<()> {
+        let mut lines = Reader::new(input);
+        while let Ok(Some(line)) = lines.next().await {
+            self.hear_client(line).await?;
+        }
+        self.is_deciding.send_replace(Some(false));
+        self.server.close().await;
+        // A client that only closed its end may still be waiting for answers.
+        while stdio::has_reader() {
+            tokio::time::sleep(GRACE / 4).await;
+        }
+        Ok(())
+    }
+
+    /// Tells each request why the server has gone. If that failed at start-up, the first request may be
+    /// yet to come.
+    async fn mourn(&self, cause: &str, has_failed: bool) -> io::Result<()> {
+        let is_over = |it: &Option<bool>| !it.unwrap_or(has_failed);
+        let _ = self.is_deciding.subscribe().wait_for(is_over).await.map(drop);
+        let unanswered: Vec<_> = {
+            let State { pending, parked, orphans, .. } = &mut *self.state.borrow_mut();
+            let waiting = pending.drain().map(|(_, it)| it.to).chain(parked.drain().map(|(_, it)| it.to));
+ waiting.chain(orphans.replace(Vec::new()).unwrap_or_default()).collect()
+        };
+        for to in unanswered {
+            self.answer(&to, &to.orphaned(cause)).await?;
+        }
+        Ok(())
+    }
+
     pub fn fresh_call(&self) -> CallId {
         self.last_call.update(|it| it + 1);
         self.last_call.get()
@@ -214,7 +236,7 @@ impl Proxy {
         let whole = {
             let batches = &mut self.state.borrow_mut().batches;
             let batch = batches.entry(number).or_default();
-            batch.answers.extend(answer.map(str::to_owned));
+            batch.answers.extend(answer.map(|it| it.trim().to_owned()));
             batch.waiting = batch.waiting.saturating_sub(1);
             if batch.waiting == 0 { batches.remove(&number) } else { None }
         };

@@ -77,13 +77,25 @@ impl Proxy {
 
     pub async fn request(
         &self,
-        mut message: Message<'_>,
+        message: Message<'_>,
         id: Id,
         method: String,
         batch: Option<u64>,
     ) -> io::Result<()> {
-        let mut to = Addressee { id, method, handshake: Handshake::None, batch };
-        let (call, rewritten) = match self.decide(&mut message, &mut to).await {
+        self.is_deciding.send_replace(Some(true));
+        let to = Addressee { id, method, handshake: Handshake::None, batch };
+        let handled = self.handle(message, to).await;
+        self.is_deciding.send_replace(Some(false));
+        handled
+    }
+
+    async fn handle(&self, mut message: Message<'_>, mut to: Addressee) -> io::Result<()> {
+        let step = self.decide(&mut message, &mut to).await;
+        if let Some(orphans) = &mut self.state.borrow_mut().orphans {
+            orphans.push(to);
+            return Ok(());
+        }
+        let (call, rewritten) = match step {
             Ok(Step::Forward(call, rewritten)) => (call, rewritten),
             Ok(Step::Answer(answer)) => return self.answer(&to, &answer).await,
             Ok(Step::Park) => return Ok(()),
