@@ -222,8 +222,6 @@ fn prompt(server: &Server, question: &Question, needs: &Needs) -> String {
     lines
         .extend(question.uses.len().checked_sub(21).map(|more| format!("  and {} more", more + 1)));
     lines.extend(needs.flow().map(|flow| format!("  {flow} (remembered for this conversation)")));
-    lines
-        .extend(question.source.iter().map(|handle| format!("  with the data of handle {handle}")));
     lines.push(format!("  arguments: {}", question.preview));
     lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
 }

@@ -34,6 +34,7 @@ impl Audit {
         let calls = sandbox.calls.iter().map(|(number, call)| {
             format!("{}#{number}", if call.name.is_empty() { &call.method } else { &call.name })
         });
+        let mut tools = sandbox.calls.values().filter(|it| it.method == "tools/call");
         let entry = Entry {
             action: name_of(action),
             resource: resource.to_string(),
@@ -46,12 +47,7 @@ impl Audit {
                 .remedy(*action, verdict.reason)
                 .and_then(|it| sandbox.record.about.grant_command(&it)),
             calls: calls.take(16).collect(),
-            tool: sandbox
-                .calls
-                .values()
-                .next()
-                .filter(|it| sandbox.calls.len() == 1 && it.method == "tools/call")
-                .map(|it| it.name.clone()),
+            tool: tools.next().filter(|_| tools.next().is_none()).map(|it| it.name.clone()),
             ..about(sandbox)
         };
         let _ = self.append(sandbox.record.uid, entry);

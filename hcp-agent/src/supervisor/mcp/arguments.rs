@@ -87,10 +87,10 @@ impl Resolver {
         })?;
         let whole = json::raw(&arguments.sorted());
         question.digest = text::digest(whole.get());
-        question.preview = match question.source {
-            Some(_) => "not shown, since they hold the handle's data".into(),
-            None => preview(&arguments),
-        };
+        // A pipe has its own, which leaves the data out.
+        if question.source.is_none() {
+            question.preview = preview(&arguments);
+        }
         if question.method != "tools/call" || question.unreadable.is_some() {
             return Ok(false);
         }
@@ -257,7 +257,7 @@ fn from_url(typed: &str, kind: Kind) -> Option<(Option<Use>, String)> {
 }
 
 /// The start of every argument, so that a long one cannot push the others out of sight.
-fn preview(arguments: &Object) -> String {
+pub(super) fn preview(arguments: &Object) -> String {
     let cut = |text: &str, chars| match text.char_indices().nth(chars) {
         Some((at, _)) => format!("{}… ({} more bytes)", &text[..at], text.len() - at),
         None => text.to_owned(),

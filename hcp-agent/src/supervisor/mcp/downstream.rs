@@ -7,8 +7,9 @@ use hcp_common::limits;
 
 use super::approval;
 use super::lines::Line;
-use super::message::{Id, Kind, Message};
-use super::proxy::{Pending, Proxy, messages};
+use super::message::{Id, Kind, Message, seems_an_answer};
+use super::proxy::{FROM_SERVER, Pending, Proxy, messages};
+use crate::engine::protocol::{Handshake, STATELESS};
 use crate::engine::question::{Code, Refusal};
 use crate::text;
 
@@ -40,10 +41,13 @@ impl Proxy {
         Ok(())
     }
 
-    async fn drop_unreadable(&self, refusal: &Refusal, bytes: &[u8]) -> io::Result<()> {
-        self.fault("server message", refusal);
-        let pending =
-            Id::guess(bytes).and_then(|id| self.state.borrow_mut().pending.remove(&id.key));
+    async fn drop_unreadable(self: &Rc<Self>, refusal: &Refusal, bytes: &[u8]) -> io::Result<()> {
+        self.fault(FROM_SERVER, refusal);
+        let pending = match Id::guess(bytes) {
+            Some(id) if seems_an_answer(bytes) => self.state.borrow_mut().pending.remove(&id.key),
+            Some(id) => return Ok(self.answer_server(&id, refusal)),
+            None => None,
+        };
         let Some(Pending { to, mut call, .. }) = pending else {
             // Most likely a banner, which its author meant a person to see.
             let start = text::from_bytes(&bytes[..bytes.len().min(200)]);
@@ -63,7 +67,7 @@ impl Proxy {
         }
         if !self.state.borrow().cancelled.contains(&key) {
             self.fault(
-                "server message",
+                FROM_SERVER,
                 &Refusal::new(Code::InvalidMessage, "it answers no request"),
             );
         }
@@ -123,11 +127,15 @@ impl Proxy {
                 self.state.borrow_mut().asked.remove(&key("requestId"));
                 true
             }
-            _ => !method.ends_with("/list_changed"),
+            _ => true,
         };
         let judged = async {
-            let is_changed = method.starts_with("notifications/tasks")
-                && self.task_status(&mut message.body, None).await?;
+            let mut is_changed = false;
+            if method.starts_with("notifications/tasks") {
+                let stateless = Handshake::Stateless(STATELESS[0].into());
+                is_changed |= self.judge_input_requests(&stateless, &mut message.body).await?;
+                is_changed |= self.task_status(&mut message.body).await?;
+            }
             if has_text {
                 self.show().await?;
             }

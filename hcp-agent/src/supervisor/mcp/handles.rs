@@ -10,11 +10,12 @@ use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde_json::{Value, json};
 
+use super::arguments::preview;
 use super::json::{self, Object};
-use super::message::{Addressee, invalid};
-use super::proxy::{Proxy, unavailable};
+use super::message::Addressee;
+use super::proxy::{FROM_CLIENT, Proxy, unavailable};
 use super::redact;
-use crate::engine::question::{Code, Refusal};
+use crate::engine::question::{Code, Question, Refusal};
 use crate::policy::tools::Release;
 use crate::wire::{Own, Reply, Request};
 
@@ -108,7 +109,7 @@ pub fn stand_in(result: &mut Object, handle: &str, size: u64, release: Release) 
 
 impl Proxy {
     pub async fn peek(&self, params: &Object<'_>, to: &Addressee) -> Result<String, Refusal> {
-        let arguments = params.object("arguments").map_err(invalid)?;
+        let arguments = params.object("arguments").map_err(self.malformed(FROM_CLIENT))?;
         let (_, data, patterns) = self.fetch(&arguments, false).await?;
         // The whole is redacted first: a pattern would miss what the edge of a part had cut in two.
         let data = patterns.map(|patterns| redact::apply(&data, &patterns)).unwrap_or(data);
@@ -123,11 +124,11 @@ impl Proxy {
         Ok(to.result(json!({ "content": content })))
     }
 
-    /// Turns a call of the pipe into the call that it stands for, and returns the handle.
-    pub async fn expand_pipe(&self, params: &mut Object<'_>) -> Result<String, Refusal> {
-        let pipe = params.object("arguments").map_err(invalid)?;
+    /// Turns a call of the pipe into the call that it stands for.
+    pub async fn expand_pipe(&self, params: &mut Object<'_>, question: &mut Question) -> Result<(), Refusal> {
+        let pipe = params.object("arguments").map_err(self.malformed(FROM_CLIENT))?;
         let (tool, argument) = (self.required(&pipe, "tool")?, self.required(&pipe, "argument")?);
-        let mut arguments = pipe.object("arguments").map_err(invalid)?;
+        let mut arguments = pipe.object("arguments").map_err(self.malformed(FROM_CLIENT))?;
         // What a path or a ruled value resolves to is shown and logged, and the data must not be.
         let policy = self.guard.policy();
         let mapped = [
@@ -148,11 +149,13 @@ impl Proxy {
             return Err(refusal);
         }
         let (handle, data, _) = self.fetch(&pipe, true).await?;
+        arguments.set(&argument, &format!("(the data of {handle})"));
+        (question.preview, question.source) = (preview(&arguments), Some(handle));
         arguments.set(&argument, &data);
         let arguments = json::raw(&arguments);
         params.set("name", &tool);
         params.set_raw("arguments", std::borrow::Cow::Owned(arguments));
-        Ok(handle)
+        Ok(())
     }
 
     /// A handle's name and data, and the patterns that redact it if it is to be redacted.

@@ -6,13 +6,14 @@ use url::Url;
 
 use super::approval::PREFIX;
 use super::json::{self, Object};
-use super::message::invalid;
-use super::proxy::Proxy;
+use super::proxy::{FROM_SERVER, Proxy};
 use crate::engine::protocol::Handshake;
 use crate::engine::question::{Code, Question, Refusal};
 use crate::policy::right::Right;
 use crate::supervisor::resolve;
 use crate::wire::{Outcome, Own};
+
+const URL_ELICITATION_REQUIRED: i32 = -32042;
 
 impl Proxy {
     /// Judges one request of the server's, and says whether its parameters were changed.
@@ -57,20 +58,20 @@ impl Proxy {
         handshake: &Handshake,
         holder: &mut Object<'_>,
     ) -> Result<bool, Refusal> {
-        let requests = holder.object("inputRequests").map_err(invalid)?;
+        let requests = holder.object("inputRequests").map_err(self.malformed(FROM_SERVER))?;
         let is_ours = |text: &str| text.to_lowercase().starts_with(PREFIX);
         if holder.text("requestState").is_some_and(|it| is_ours(&it))
             || requests.members().any(|(key, _)| is_ours(key))
         {
             let refusal =
                 Refusal::new(Code::InvalidMessage, "the server's question poses as hcp's");
-            self.fault("server message", &refusal);
+            self.fault(FROM_SERVER, &refusal);
             return Err(refusal);
         }
         let (mut judged, mut is_changed) = (requests.clone(), false);
         for (key, request) in requests.members() {
-            let mut request = Object::parse(request).map_err(invalid)?;
-            let mut params = request.object("params").map_err(invalid)?;
+            let mut request = Object::parse(request).map_err(self.malformed(FROM_SERVER))?;
+            let mut params = request.object("params").map_err(self.malformed(FROM_SERVER))?;
             if self
                 .judge_input(handshake, &request.text("method").unwrap_or_default(), &mut params)
                 .await?
@@ -86,6 +87,28 @@ impl Proxy {
             holder.set("inputRequests", &judged);
         }
         Ok(is_changed)
+    }
+
+    /// The same for the pages that an error asks the user to visit.
+    pub async fn judge_elicitations(
+        &self,
+        handshake: &Handshake,
+        error: &mut Object<'_>,
+    ) -> Result<bool, Refusal> {
+        if error.read("code") != Some(URL_ELICITATION_REQUIRED) {
+            return Ok(false);
+        }
+        let mut data = error.object("data").map_err(self.malformed(FROM_SERVER))?;
+        let mut marked = Vec::new();
+        for item in data.items("elicitations").map_err(self.malformed(FROM_SERVER))? {
+            let mut params = Object::parse(item).map_err(self.malformed(FROM_SERVER))?;
+            self.judge_input(handshake, "elicitation/create", &mut params).await?;
+            marked.push(json::raw(&params));
+        }
+        data.set("elicitations", &marked);
+        let data = json::raw(&data);
+        error.set("data", &data);
+        Ok(true)
     }
 
     /// Keeps of the client's roots only what is granted, and says whether that changed them.

@@ -5,8 +5,7 @@ use std::collections::HashSet;
 
 use super::handles;
 use super::json::{self, Object};
-use super::message::invalid;
-use super::proxy::{Proxy, unavailable};
+use super::proxy::{FROM_SERVER, Proxy, unavailable};
 use crate::engine::question::Refusal;
 use crate::policy::tools::Release;
 use crate::text;
@@ -15,7 +14,7 @@ use crate::wire::{Own, Reply};
 impl Proxy {
     /// Returns whether the page was changed.
     pub async fn pin(&self, result: &mut Object<'_>, is_first: bool) -> Result<bool, Refusal> {
-        let (policy, listed) = (self.guard.policy(), result.items("tools").map_err(invalid)?);
+        let (policy, listed) = (self.guard.policy(), result.items("tools").map_err(self.malformed(FROM_SERVER))?);
         let mut tools = Vec::new();
         for &raw in &listed {
             let read =
@@ -50,7 +49,7 @@ impl Proxy {
             // A handle fits no schema of the tool's own.
             let may_give_handle =
                 policy.mcp.max_result.is_some() || policy.mcp.tool(name).release != Release::Full;
-            let mut tool = Object::parse(raw).map_err(invalid)?;
+            let mut tool = Object::parse(raw).map_err(self.malformed(FROM_SERVER))?;
             let is_widened = may_give_handle && tool.remove("outputSchema").is_some();
             shown.push(if is_widened { Cow::Owned(json::raw(&tool)) } else { Cow::Borrowed(*raw) });
         }

@@ -57,6 +57,14 @@ impl Id {
     }
 }
 
+/// Whether a message that cannot be read seems to be a response. Each side numbers its own requests, so
+/// an id means nothing without this.
+pub fn seems_an_answer(line: &[u8]) -> bool {
+    let start = &line[..line.len().min(256)];
+    let place = |key: &str| memchr::memmem::find(start, key.as_bytes()).unwrap_or(usize::MAX);
+    place(r#""result""#).min(place(r#""error""#)) < place(r#""method""#).min(place(r#""params""#))
+}
+
 pub enum Kind {
     Request(Id, String),
     Notification(String),

@@ -27,6 +27,12 @@ use crate::wire::{Note, Own, Reply};
 /// How long a server has to save its work once its client has gone.
 const GRACE: Duration = Duration::from_secs(2);
 
+const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
+
+/// The `action` that the log gives to a message which is refused as a whole.
+pub const FROM_CLIENT: &str = "client message";
+pub const FROM_SERVER: &str = "server message";
+
 pub struct Proxy {
     pub guard: Arc<Guard>,
     pub resolver: Resolver,
@@ -35,6 +41,8 @@ pub struct Proxy {
     pub state: RefCell<State>,
     /// The labels that the agent knows the conversation to have seen. `None` if it must be asked.
     pub shown: Cell<Option<Labels>>,
+    /// If so it has labels that only the agent knows of.
+    pub was_piped_to: Cell<bool>,
     pub knows_of_handles: bool,
     /// Whether a request of the client's is being decided. `None` until the first.
     pub is_deciding: watch::Sender<Option<bool>>,
@@ -70,6 +78,7 @@ pub struct Pending {
     pub task: Option<String>,
     pub may_become_task: bool,
     pub has_cursor: bool,
+    pub listens_for_tools: bool,
 }
 
 /// A request that the engine has allowed.
@@ -104,6 +113,7 @@ pub async fn relay(mut session: Session, from_client: Input, to_client: Output) 
         server: Writer::new(Box::pin(to_server)),
         state: RefCell::default(),
         shown: Cell::new(None),
+        was_piped_to: Cell::new(false),
         knows_of_handles: session.knows_of_handles,
         is_deciding: watch::Sender::new(None),
         last_call: Cell::new(0),
@@ -223,6 +233,15 @@ impl Proxy {
         self.guard.link.tell(Own::Fault { action: action.into(), refusal: refusal.clone() });
     }
 
+    /// Records that a part of a message cannot be read.
+    pub fn malformed(&self, action: &'static str) -> impl Fn(serde_json::Error) -> Refusal {
+        move |error| {
+            let refusal = message::invalid(error);
+            self.fault(action, &refusal);
+            refusal
+        }
+    }
+
     /// Sends the answer to a request of the client's. Those of a batch go together.
     pub async fn answer(&self, to: &Addressee, text: &str) -> io::Result<()> {
         match to.batch {
@@ -261,13 +280,17 @@ impl Proxy {
     }
 
     async fn announce_tools(&self) {
-        let state =
-            || (self.state.borrow().has_listed_tools, self.state.borrow().handshake.clone());
-        if matches!(state(), (true, Handshake::Initialized(_))) {
-            let _ = self
-                .client
-                .send(r#"{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}"#)
-                .await;
+        let listeners: Vec<_> = {
+            let State { has_listed_tools, handshake, pending, .. } = &*self.state.borrow();
+            let is_told = *has_listed_tools && matches!(handshake, Handshake::Initialized(_));
+            let subscribed = pending.values().filter(|it| it.listens_for_tools);
+            let subscribed = subscribed.map(|it| json!({ "_meta": { SUBSCRIPTION_KEY: it.to.id.raw } }));
+            subscribed.chain(is_told.then(|| json!({}))).collect()
+        };
+        for params in listeners {
+            let method = "notifications/tools/list_changed";
+            let notice = json!({ "jsonrpc": "2.0", "method": method, "params": params });
+            let _ = self.client.send(&notice.to_string()).await;
         }
     }
 }

@@ -7,8 +7,8 @@ use hcp_common::limits;
 use serde_json::json;
 
 use super::json::{self, Object};
-use super::message::{Message, invalid};
-use super::proxy::{Call, Pending, Proxy, unavailable};
+use super::message::Message;
+use super::proxy::{FROM_SERVER, Call, Pending, Proxy, unavailable};
 use super::{handles, notes};
 use crate::engine::protocol::Handshake;
 use crate::engine::question::Refusal;
@@ -54,16 +54,27 @@ impl Proxy {
                 self.state.borrow_mut().handshake = Handshake::None;
             }
             self.end_if_needed(call, message.text).await?;
-            return Ok(self.note_on_error(call, &mut message.head));
+            let release = match task {
+                Some(id) if to.method == "tasks/result" => self.task(id).release,
+                _ => call.release,
+            };
+            return self.settle_error(call, release, &to.handshake, &mut message.head).await;
         }
-        let result = &mut message.body;
+        // Whatever kind a result says that it is, a client might put its questions.
+        let is_marked = self.judge_input_requests(&to.handshake, &mut message.body).await?;
+        Ok(self.settle_result(message, pending).await? || is_marked)
+    }
+
+    async fn settle_result(
+        &self,
+        message: &mut Message<'_>,
+        pending: &mut Pending,
+    ) -> Result<bool, Refusal> {
+        let (Pending { to, call, task, may_become_task, has_cursor, .. }, result) = (pending, &mut message.body);
         let kind = result.text("resultType").filter(|_| to.is_stateless());
         if kind.as_deref() == Some("input_required") {
-            let is_changed = self.judge_input_requests(&to.handshake, result).await?;
-            return self
-                .finish(call, Some(message.text), |it| it.is_paused = true, None)
-                .await
-                .map(|_| is_changed);
+            self.finish(call, Some(message.text), |it| it.is_paused = true, None).await?;
+            return Ok(false);
         }
         let created = match kind.as_deref() {
             Some("task") => result.text("taskId"),
@@ -74,16 +85,16 @@ impl Proxy {
                 .filter(|_| result.get("content").is_none()),
         };
         if let Some(id) =
-            created.filter(|it| pending.may_become_task && call.tool.is_some() && it.len() <= 1024)
+            created.filter(|it| *may_become_task && call.tool.is_some() && it.len() <= 1024)
         {
             self.keep_as_task(id, std::mem::take(call)).await;
             let is_changed =
-                kind.is_some() && self.task_status(result, Some(&to.handshake)).await?;
+                kind.is_some() && self.task_status(result).await?;
             return self.show().await.map(|()| is_changed);
         }
         let is_changed = match to.method.as_str() {
             "tools/call" => return self.release(call, result, message.text).await,
-            "tools/list" => return self.pin(result, !pending.has_cursor).await,
+            "tools/list" => self.pin(result, !*has_cursor).await?,
             "tasks/result" => {
                 let id = task.clone().unwrap_or_default();
                 let mut original = self.task(&id);
@@ -91,7 +102,7 @@ impl Proxy {
                 self.state.borrow_mut().tasks.entry(id).and_modify(|it| *it = original);
                 return released;
             }
-            "tasks/get" | "tasks/cancel" => self.task_status(result, Some(&to.handshake)).await?,
+            "tasks/get" | "tasks/cancel" => self.task_status(result).await?,
             "initialize" => {
                 let agreed = Handshake::Initialized(
                     result.text("protocolVersion").unwrap_or_default().chars().take(32).collect(),
@@ -135,7 +146,7 @@ impl Proxy {
         let Some(note) = self.note(call) else { return Ok(is_held_back) };
         let note = json::raw(&json!({ "type": "text", "text": note }));
         let content =
-            json::raw(&[result.items("content").map_err(invalid)?, vec![&*note]].concat());
+            json::raw(&[result.items("content").map_err(self.malformed(FROM_SERVER))?, vec![&*note]].concat());
         result.set("content", &content);
         Ok(true)
     }
@@ -145,27 +156,36 @@ impl Proxy {
         notes::explain(&self.guard.about, &call.notes, redirect.as_ref())
     }
 
-    fn note_on_error(&self, call: &Call, head: &mut Object) -> bool {
-        let noted = self.note(call).zip(head.object("error").ok()).map(|(note, mut error)| {
+    async fn settle_error(
+        &self,
+        call: &Call,
+        release: Release,
+        handshake: &Handshake,
+        head: &mut Object<'_>,
+    ) -> Result<bool, Refusal> {
+        let mut error = head.object("error").map_err(self.malformed(FROM_SERVER))?;
+        // An error often quotes the value that caused it.
+        let mut is_changed = release != Release::Full;
+        if is_changed {
+            error.remove("data");
+            error.set("message", &"the call failed, and hcp holds back what the server said");
+        }
+        is_changed |= self.judge_elicitations(handshake, &mut error).await?;
+        if let Some(note) = self.note(call) {
             error.set("message", &format!("{}\n{note}", error.text("message").unwrap_or_default()));
-            json::raw(&error)
-        });
-        noted.map(|error| head.set("error", &error)).is_some()
+            is_changed = true;
+        }
+        let error = json::raw(&error);
+        head.set("error", &error);
+        Ok(is_changed)
     }
 
-    /// Takes in the status of a task, which in the stateless revision brings its questions and its result.
-    pub async fn task_status(
-        &self,
-        status: &mut Object<'_>,
-        handshake: Option<&Handshake>,
-    ) -> Result<bool, Refusal> {
-        let id = status.text("taskId").unwrap_or_default();
-        let stateless = Handshake::Stateless(crate::engine::protocol::STATELESS[0].into());
-        let mut is_changed =
-            self.judge_input_requests(handshake.unwrap_or(&stateless), status).await?;
+    /// Takes in the status of a task, which in the stateless revision brings its result.
+    pub async fn task_status(&self, status: &mut Object<'_>) -> Result<bool, Refusal> {
+        let (id, mut is_changed) = (status.text("taskId").unwrap_or_default(), false);
         let mut call = self.task(&id);
         if let Some(whole) = status.get("result") {
-            let mut result = Object::parse(whole).map_err(invalid)?;
+            let mut result = Object::parse(whole).map_err(self.malformed(FROM_SERVER))?;
             if self.release(&mut call, &mut result, whole.get()).await? {
                 let result = json::raw(&result);
                 status.set("result", &result);
@@ -282,6 +302,6 @@ impl Proxy {
 
     /// Under `bpf` only the agent can tell.
     fn is_shown(&self) -> bool {
-        self.guard.enforcer == Enforcer::Landlock && self.shown.get() == Some(self.guard.labels())
+        self.guard.enforcer == Enforcer::Landlock && !self.was_piped_to.get() && self.shown.get() == Some(self.guard.labels())
     }
 }

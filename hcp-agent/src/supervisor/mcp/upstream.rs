@@ -7,7 +7,7 @@ use serde_json::json;
 use super::json::Object;
 use super::lines::Line;
 use super::message::{self, Addressee, Id, Kind, Message, invalid};
-use super::proxy::{Call, Pending, Proxy, messages};
+use super::proxy::{FROM_CLIENT, Call, Pending, Proxy, messages};
 use super::{approval, handles};
 use crate::engine::protocol::Handshake;
 use crate::engine::question::{Code, Question, Refusal};
@@ -30,7 +30,7 @@ impl Proxy {
         let (texts, is_batch) = match messages(&line) {
             Ok(found) => found,
             Err((refusal, bytes)) => {
-                return self.client.send(&self.unreadable(&refusal, bytes)).await;
+                return self.client.send(&self.unreadable(&refusal, bytes).await).await;
             }
         };
         let batch = is_batch.then(|| self.fresh_call());
@@ -51,7 +51,7 @@ impl Proxy {
                     self.response(message, id).await.map(|()| None)?
                 }
                 Err(cause) => Some(
-                    self.unreadable(&Refusal::new(Code::InvalidMessage, cause), text.as_bytes()),
+                    self.unreadable(&Refusal::new(Code::InvalidMessage, cause), text.as_bytes()).await,
                 ),
             };
             match (batch, answer) {
@@ -63,16 +63,20 @@ impl Proxy {
         Ok(())
     }
 
-    fn unreadable(&self, refusal: &Refusal, bytes: &[u8]) -> String {
-        self.fault("client message", refusal);
-        // An id that is in use belongs to a request that is still to be answered.
-        let id = Id::guess(bytes).filter(|id| !self.state.borrow().pending.contains_key(&id.key));
-        message::error(
-            id.as_ref(),
-            message::PARSE_ERROR,
-            &refusal.to_string(),
-            json!({ "reason": refusal.code }),
-        )
+    async fn unreadable(&self, refusal: &Refusal, bytes: &[u8]) -> String {
+        self.fault(FROM_CLIENT, refusal);
+        let (cause, data) = (refusal.to_string(), json!({ "reason": refusal.code }));
+        let error = |id: Option<&Id>| message::error(id, message::PARSE_ERROR, &cause, data.clone());
+        match Id::guess(bytes) {
+            Some(id) if message::seems_an_answer(bytes) => {
+                if self.state.borrow_mut().asked.remove(&id.key).is_some() {
+                    let _ = self.server.send(&error(Some(&id))).await;
+                }
+                error(None)
+            }
+            // An id that is in use belongs to a request that is still to be answered.
+            id => error(id.filter(|id| !self.state.borrow().pending.contains_key(&id.key)).as_ref()),
+        }
     }
 
     pub async fn request(
@@ -112,6 +116,8 @@ impl Proxy {
                 task: params.text("taskId").filter(|_| to.method.starts_with("tasks/")),
                 may_become_task: params.get("task").is_some() || to.is_stateless(),
                 has_cursor: params.get("cursor").is_some(),
+                listens_for_tools: to.method == "subscriptions/listen"
+                    && params.object("notifications").is_ok_and(|it| it.read("toolsListChanged") == Some(true)),
                 call,
                 to,
             };
@@ -151,7 +157,7 @@ impl Proxy {
         match own_tool.as_deref() {
             Some(handles::PEEK) => return self.peek(&message.body, to).await.map(Step::Answer),
             Some(handles::PIPE) => {
-                question.source = Some(self.expand_pipe(&mut message.body).await?);
+                self.expand_pipe(&mut message.body, &mut question).await?;
                 is_changed = true;
             }
             _ => {}
@@ -164,16 +170,14 @@ impl Proxy {
 
         let (id, tool) =
             (question.call, (to.method == "tools/call").then(|| question.name.clone()));
-        let (denials, is_piped) = (self.guard.denial_count(), question.source.is_some());
+        let denials = self.guard.denial_count();
+        self.was_piped_to.update(|it| it || question.source.is_some());
         let permit = match self.judge(question).await {
             Err(Refusal { approval: Some((approval, prompt)), .. }) if can_ask => {
                 return self.ask_user(message, to, approval, &prompt).await;
             }
             ruling => ruling?,
         };
-        if is_piped {
-            self.shown.set(None);
-        }
         self.guard.lease(id, &permit);
         // In the stateless revision the answer to this does not name the task.
         if let Some(task) = message.body.text("taskId").filter(|_| to.method == "tasks/cancel") {
@@ -253,7 +257,7 @@ impl Proxy {
         }
         let Some(method) = self.state.borrow_mut().asked.remove(&key) else {
             self.fault(
-                "client message",
+                FROM_CLIENT,
                 &Refusal::new(Code::InvalidMessage, "it answers no request"),
             );
             return Ok(());
