@@ -32,6 +32,7 @@ impl Agent {
         // What was refused before this call began is not to be laid at its door.
         self.drain_events();
         let mut parts = self.parts(id)?;
+        parts.log_repeats();
         let (now, server) = (clock::since_boot(), parts.sandbox.server()?);
         parts.user.pins(&server.about.pin_key())?;
         let ruling = match parts.sandbox.calls.len() < limits::CALLS {
@@ -88,6 +89,7 @@ impl Agent {
         self.parts(id)?.in_kernel(|live| live.release(outcome.call))?;
         self.drain_events();
         let mut parts = self.parts(id)?;
+        parts.log_repeats();
         let call = parts.sandbox.calls.remove(&outcome.call);
         let labels = parts.labels(outcome.labels)?;
         let about = parts.sandbox.record.about.clone();
@@ -250,6 +252,12 @@ impl Agent {
 }
 
 impl Parts<'_> {
+    /// An entry names the calls in flight, so repeats are written before those change.
+    fn log_repeats(&mut self) {
+        let summary = self.sandbox.throttle.take_summary();
+        self.audit.summary(self.sandbox, summary);
+    }
+
     /// What cannot be recorded does not happen.
     fn record(&mut self, entry: Entry) -> Result<(), Refusal> {
         let written = self.audit.append(self.sandbox.record.uid, entry);

@@ -67,6 +67,8 @@ impl Amender {
             let (serial, amendments) = match heard {
                 Some(Reply::Amended { serial, amendments }) => (serial, amendments),
                 Some(Reply::Opened { amendments, .. }) => {
+                    // The new agent knows of no call.
+                    self.guard.release_all();
                     let resolutions =
                         self.guard.present.with(|live| live.resolutions().cloned().collect());
                     self.guard.link.tell(Own::Resolved(resolutions));

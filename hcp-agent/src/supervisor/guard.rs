@@ -101,6 +101,11 @@ impl Guard {
         }
     }
 
+    pub fn release_all(&self) {
+        self.change(Live::release_all);
+        self.changes.send_replace(());
+    }
+
     /// Releases each lease at its deadline.
     pub async fn end_overdue_leases(&self) -> Infallible {
         loop {
