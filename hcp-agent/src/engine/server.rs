@@ -25,6 +25,10 @@ pub struct Server {
     /// For each tool that has grants of its own.
     by_tool: HashMap<String, Table>,
     patterns: HashMap<String, Regex>,
+    /// What a refusal needs to know of the rules, so that it need not search them all.
+    ended: Vec<(Right, Ending)>,
+    grants_files: bool,
+    grants_hosts: bool,
     /// The labels that may be sent to it. `None` if it cannot reach the network.
     pub accepts: Option<LabelSet>,
 }
@@ -54,7 +58,15 @@ impl Server {
                 patterns.insert(pattern.clone(), regex);
             }
         }
+        let ended = policy.rules.iter().filter_map(|rule| match &rule.origin {
+            Origin::Ended(right, ending) => Some((right.clone(), *ending)),
+            _ => None,
+        });
+        let grants = |is_of_kind: fn(&Right) -> bool| policy.granted().any(is_of_kind);
         Ok(Self {
+            ended: ended.collect(),
+            grants_files: grants(|it| matches!(it, Right::Read(_) | Right::Write(_))),
+            grants_hosts: grants(|it| matches!(it, Right::Connect(_))),
             accepts: accepts(&policy),
             shared: table_for(None)?,
             by_tool,
@@ -92,22 +104,15 @@ impl Server {
         }))
     }
 
-    /// Which of the paper's reasons applies. Only a refusal pays for this search.
+    /// Which of the paper's reasons applies.
     fn diagnose(&self, used: &Use, verdict: Verdict) -> (Code, &'static str) {
         let wanted = used.right();
-        let ended = |rule: &Rule| match &rule.origin {
-            Origin::Ended(right, ending) if wanted.is_given_by(right) => Some(*ending),
-            _ => None,
-        };
-        let endings = || self.policy.rules.iter().filter_map(ended);
+        let endings = || self.ended.iter().filter(|it| wanted.is_given_by(&it.0)).map(|it| it.1);
         let is_cut_out =
             self.policy.rule(verdict.rule).is_some_and(|it| matches!(it.origin, Origin::Ended(..)));
         let may_read =
             |path: &std::path::Path| judge(&self.shared, &Use::Read(path.into())).allows();
-        let is_of_its_kind = |right: &Right| {
-            matches!(right, Right::Connect(_)) == matches!(wanted, Right::Connect(_))
-                && matches!(right, Right::Connect(_) | Right::Read(_) | Right::Write(_))
-        };
+        let grants_its_kind = if matches!(wanted, Right::Connect(_)) { self.grants_hosts } else { self.grants_files };
         match used {
             _ if is_cut_out => (Code::GrantRevoked, "its grant was revoked"),
             _ if verdict.reason != Reason::MissingGrant => {
@@ -123,7 +128,7 @@ impl Server {
             Use::Write(path) if may_read(path) => {
                 (Code::InsufficientScope, "it is granted only for reading")
             }
-            _ if !self.policy.granted().any(is_of_its_kind) => {
+            _ if !grants_its_kind => {
                 (Code::MissingGrant, "nothing of its kind is granted")
             }
             _ => (Code::ResourceDenied, "it is outside what is granted"),
