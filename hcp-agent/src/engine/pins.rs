@@ -33,8 +33,9 @@ impl Pins {
             self.tools.values().chain(self.changed.values()).map(String::len).sum();
         let (mut hidden, mut is_dirty) = (Vec::new(), false);
         for (name, definition) in page {
-            if self.tools.get(&name) == Some(&definition) && !hidden.contains(&name) {
-                is_dirty |= self.changed.remove(&name).is_some();
+            if self.tools.get(&name) == Some(&definition) {
+                // A page can have a name twice, and the definition that differs is the one to show.
+                is_dirty |= !hidden.contains(&name) && self.changed.remove(&name).is_some();
                 continue;
             }
             let is_new = !self.is_complete && !self.tools.contains_key(&name);
