@@ -29,6 +29,7 @@ pub mod process;
 pub mod request;
 pub mod runner;
 pub mod script;
+pub mod service;
 pub mod setting;
 mod tree;
 mod world;

@@ -14,6 +14,7 @@ mod files;
 mod manifest_model;
 mod manifest_source;
 mod manifests;
+mod mcp;
 mod mounts;
 mod names;
 mod network;

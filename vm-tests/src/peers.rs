@@ -14,12 +14,14 @@ use crate::tool::{self, CommandExt};
 
 const NPM_VERSIONS: &[(&str, &str)] = &[
     ("@modelcontextprotocol/conformance", "0.2.0-alpha.12"),
+    ("@modelcontextprotocol/client", "2.6.0"),
     ("@modelcontextprotocol/server-everything", "2026.8.31"),
     ("@modelcontextprotocol/server-filesystem", "2026.8.31"),
     ("@modelcontextprotocol/server-memory", "2026.8.31"),
 ];
 
 const PIP_VERSIONS: &[(&str, &str)] = &[
+    ("mcp", "2.4.1"),
     ("mcp-server-fetch", "2026.10.24"),
     ("mcp-server-git", "2026.10.19"),
     ("mcp-server-time", "2026.10.19"),

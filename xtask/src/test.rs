@@ -107,6 +107,9 @@ fn install(needs_guests: bool) -> Result<()> {
         ("/usr/bin/python3", "python3"),
     ])?;
     setup::packages(LIBBPF_NEEDS)?;
+    peers::npm("@modelcontextprotocol/client")?;
+    peers::npm("@modelcontextprotocol/server-everything")?;
+    peers::pip("mcp")?;
     if needs_guests {
         setup::vm()?;
     }

@@ -70,7 +70,9 @@ impl Agent {
                 Err(_) => Some("a running server's supervisor does not answer; it takes the change in when it does".into()),
             });
         }
-        for policy in changed.iter().filter_map(|id| Some(agent.borrow().sandboxes.get(id)?.policy.clone())) {
+        for policy in
+            changed.iter().filter_map(|id| Some(agent.borrow().sandboxes.get(id)?.policy.clone()))
+        {
             warnings.extend(granted.iter().filter_map(|it| policy.obstacle_to(it, &tools)));
         }
         warnings.dedup();

@@ -73,8 +73,7 @@ impl Agent {
     }
 
     pub fn renew(&mut self, id: SandboxId, call: CallId) -> Result<()> {
-        let (mut parts, until) =
-            (self.parts(id)?, clock::since_boot() + LEASE_TIME);
+        let (mut parts, until) = (self.parts(id)?, clock::since_boot() + LEASE_TIME);
         let Some(known) = parts.sandbox.calls.get_mut(&call) else { return Ok(()) };
         known.until = until;
         parts.in_kernel(|live| live.renew(call, until))

@@ -112,7 +112,8 @@ impl Server {
             self.policy.rule(verdict.rule).is_some_and(|it| matches!(it.origin, Origin::Ended(..)));
         let may_read =
             |path: &std::path::Path| judge(&self.shared, &Use::Read(path.into())).allows();
-        let grants_its_kind = if matches!(wanted, Right::Connect(_)) { self.grants_hosts } else { self.grants_files };
+        let grants_its_kind =
+            if matches!(wanted, Right::Connect(_)) { self.grants_hosts } else { self.grants_files };
         match used {
             _ if is_cut_out => (Code::GrantRevoked, "its grant was revoked"),
             _ if verdict.reason != Reason::MissingGrant => {
@@ -128,9 +129,7 @@ impl Server {
             Use::Write(path) if may_read(path) => {
                 (Code::InsufficientScope, "it is granted only for reading")
             }
-            _ if !grants_its_kind => {
-                (Code::MissingGrant, "nothing of its kind is granted")
-            }
+            _ if !grants_its_kind => (Code::MissingGrant, "nothing of its kind is granted"),
             _ => (Code::ResourceDenied, "it is outside what is granted"),
         }
     }

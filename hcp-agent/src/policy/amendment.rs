@@ -109,7 +109,9 @@ impl Amendments {
                 }
                 Some(None) => true,
                 None if matches!(right, Right::Deny(_)) => false,
-                None => self.is_all_revoked || self.revoked.iter().any(|it| it.right.takes_in(right)),
+                None => {
+                    self.is_all_revoked || self.revoked.iter().any(|it| it.right.takes_in(right))
+                }
             };
             let has_expired = rule.until.is_some_and(|until| until <= now.since_boot + EXPIRY_LEAD);
             if is_revoked || has_expired {
@@ -188,11 +190,12 @@ impl Policy {
             _ => EXEC,
         };
         self.rules.iter().find_map(|rule| match (&rule.origin, &rule.effects[..]) {
-            (Origin::Ended(revoked, _), [Effect::Deny(Deny { pattern: Pattern::Prefix(cut), rights, .. })])
-                if path.starts_with(cut) && rights.intersects(needs) =>
-            {
-                Some(format!("`{granted}` is not in force: `{revoked}` was revoked, until `hcp grant --restore`"))
-            }
+            (
+                Origin::Ended(revoked, _),
+                [Effect::Deny(Deny { pattern: Pattern::Prefix(cut), rights, .. })],
+            ) if path.starts_with(cut) && rights.intersects(needs) => Some(format!(
+                "`{granted}` is not in force: `{revoked}` was revoked, until `hcp grant --restore`"
+            )),
             _ => None,
         })
     }
@@ -239,3 +242,6 @@ impl Destination {
         }
     }
 }
+
+#[cfg(test)]
+pub mod tests;

@@ -288,3 +288,6 @@ impl Live {
 fn address_key(node: u32, address: SocketAddr, prefix: u32) -> Key {
     Key { policy: Live::POLICY, node, label: Endpoint::from(address).label(prefix) }
 }
+
+#[cfg(test)]
+mod tests;

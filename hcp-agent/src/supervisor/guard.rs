@@ -112,7 +112,9 @@ impl Guard {
             let first = self.present.with(Live::first_to_lapse);
             clock::approach(first.map_or(clock::since_boot() + LEASE_TIME, |(at, _)| at)).await;
             // It may have been renewed meanwhile.
-            if let Some((_, call)) = first.filter(|_| self.present.with(Live::first_to_lapse) == first) {
+            if let Some((_, call)) =
+                first.filter(|_| self.present.with(Live::first_to_lapse) == first)
+            {
                 self.release(call);
             }
         }

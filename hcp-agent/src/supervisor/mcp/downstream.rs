@@ -66,10 +66,7 @@ impl Proxy {
             return self.deliver(message, pending).await;
         }
         if !self.state.borrow().cancelled.contains(&key) {
-            self.fault(
-                FROM_SERVER,
-                &Refusal::new(Code::InvalidMessage, "it answers no request"),
-            );
+            self.fault(FROM_SERVER, &Refusal::new(Code::InvalidMessage, "it answers no request"));
         }
         Ok(())
     }

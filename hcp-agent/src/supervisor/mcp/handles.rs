@@ -125,7 +125,11 @@ impl Proxy {
     }
 
     /// Turns a call of the pipe into the call that it stands for.
-    pub async fn expand_pipe(&self, params: &mut Object<'_>, question: &mut Question) -> Result<(), Refusal> {
+    pub async fn expand_pipe(
+        &self,
+        params: &mut Object<'_>,
+        question: &mut Question,
+    ) -> Result<(), Refusal> {
         let pipe = params.object("arguments").map_err(self.malformed(FROM_CLIENT))?;
         let (tool, argument) = (self.required(&pipe, "tool")?, self.required(&pipe, "argument")?);
         let mut arguments = pipe.object("arguments").map_err(self.malformed(FROM_CLIENT))?;

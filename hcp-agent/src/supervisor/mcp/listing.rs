@@ -14,7 +14,8 @@ use crate::wire::{Own, Reply};
 impl Proxy {
     /// Returns whether the page was changed.
     pub async fn pin(&self, result: &mut Object<'_>, is_first: bool) -> Result<bool, Refusal> {
-        let (policy, listed) = (self.guard.policy(), result.items("tools").map_err(self.malformed(FROM_SERVER))?);
+        let (policy, listed) =
+            (self.guard.policy(), result.items("tools").map_err(self.malformed(FROM_SERVER))?);
         let mut tools = Vec::new();
         for &raw in &listed {
             let read =

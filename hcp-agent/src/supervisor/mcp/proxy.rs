@@ -203,8 +203,9 @@ impl Proxy {
         let _ = self.is_deciding.subscribe().wait_for(is_over).await.map(drop);
         let unanswered: Vec<_> = {
             let State { pending, parked, orphans, .. } = &mut *self.state.borrow_mut();
-            let waiting = pending.drain().map(|(_, it)| it.to).chain(parked.drain().map(|(_, it)| it.to));
- waiting.chain(orphans.replace(Vec::new()).unwrap_or_default()).collect()
+            let waiting =
+                pending.drain().map(|(_, it)| it.to).chain(parked.drain().map(|(_, it)| it.to));
+            waiting.chain(orphans.replace(Vec::new()).unwrap_or_default()).collect()
         };
         for to in unanswered {
             self.answer(&to, &to.orphaned(cause)).await?;
@@ -284,7 +285,8 @@ impl Proxy {
             let State { has_listed_tools, handshake, pending, .. } = &*self.state.borrow();
             let is_told = *has_listed_tools && matches!(handshake, Handshake::Initialized(_));
             let subscribed = pending.values().filter(|it| it.listens_for_tools);
-            let subscribed = subscribed.map(|it| json!({ "_meta": { SUBSCRIPTION_KEY: it.to.id.raw } }));
+            let subscribed =
+                subscribed.map(|it| json!({ "_meta": { SUBSCRIPTION_KEY: it.to.id.raw } }));
             subscribed.chain(is_told.then(|| json!({}))).collect()
         };
         for params in listeners {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::json::{self, Object};
 use super::message::Message;
-use super::proxy::{FROM_SERVER, Call, Pending, Proxy, unavailable};
+use super::proxy::{Call, FROM_SERVER, Pending, Proxy, unavailable};
 use super::{handles, notes};
 use crate::engine::protocol::Handshake;
 use crate::engine::question::Refusal;
@@ -70,7 +70,8 @@ impl Proxy {
         message: &mut Message<'_>,
         pending: &mut Pending,
     ) -> Result<bool, Refusal> {
-        let (Pending { to, call, task, may_become_task, has_cursor, .. }, result) = (pending, &mut message.body);
+        let (Pending { to, call, task, may_become_task, has_cursor, .. }, result) =
+            (pending, &mut message.body);
         let kind = result.text("resultType").filter(|_| to.is_stateless());
         if kind.as_deref() == Some("input_required") {
             self.finish(call, Some(message.text), |it| it.is_paused = true, None).await?;
@@ -88,8 +89,7 @@ impl Proxy {
             created.filter(|it| *may_become_task && call.tool.is_some() && it.len() <= 1024)
         {
             self.keep_as_task(id, std::mem::take(call)).await;
-            let is_changed =
-                kind.is_some() && self.task_status(result).await?;
+            let is_changed = kind.is_some() && self.task_status(result).await?;
             return self.show().await.map(|()| is_changed);
         }
         let is_changed = match to.method.as_str() {
@@ -145,8 +145,9 @@ impl Proxy {
         }
         let Some(note) = self.note(call) else { return Ok(is_held_back) };
         let note = json::raw(&json!({ "type": "text", "text": note }));
-        let content =
-            json::raw(&[result.items("content").map_err(self.malformed(FROM_SERVER))?, vec![&*note]].concat());
+        let content = json::raw(
+            &[result.items("content").map_err(self.malformed(FROM_SERVER))?, vec![&*note]].concat(),
+        );
         result.set("content", &content);
         Ok(true)
     }
@@ -302,6 +303,8 @@ impl Proxy {
 
     /// Under `bpf` only the agent can tell.
     fn is_shown(&self) -> bool {
-        self.guard.enforcer == Enforcer::Landlock && !self.was_piped_to.get() && self.shown.get() == Some(self.guard.labels())
+        self.guard.enforcer == Enforcer::Landlock
+            && !self.was_piped_to.get()
+            && self.shown.get() == Some(self.guard.labels())
     }
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::json::Object;
 use super::lines::Line;
 use super::message::{self, Addressee, Id, Kind, Message, invalid};
-use super::proxy::{FROM_CLIENT, Call, Pending, Proxy, messages};
+use super::proxy::{Call, FROM_CLIENT, Pending, Proxy, messages};
 use super::{approval, handles};
 use crate::engine::protocol::Handshake;
 use crate::engine::question::{Code, Question, Refusal};
@@ -51,7 +51,8 @@ impl Proxy {
                     self.response(message, id).await.map(|()| None)?
                 }
                 Err(cause) => Some(
-                    self.unreadable(&Refusal::new(Code::InvalidMessage, cause), text.as_bytes()).await,
+                    self.unreadable(&Refusal::new(Code::InvalidMessage, cause), text.as_bytes())
+                        .await,
                 ),
             };
             match (batch, answer) {
@@ -66,7 +67,8 @@ impl Proxy {
     async fn unreadable(&self, refusal: &Refusal, bytes: &[u8]) -> String {
         self.fault(FROM_CLIENT, refusal);
         let (cause, data) = (refusal.to_string(), json!({ "reason": refusal.code }));
-        let error = |id: Option<&Id>| message::error(id, message::PARSE_ERROR, &cause, data.clone());
+        let error =
+            |id: Option<&Id>| message::error(id, message::PARSE_ERROR, &cause, data.clone());
         match Id::guess(bytes) {
             Some(id) if message::seems_an_answer(bytes) => {
                 if self.state.borrow_mut().asked.remove(&id.key).is_some() {
@@ -75,7 +77,9 @@ impl Proxy {
                 error(None)
             }
             // An id that is in use belongs to a request that is still to be answered.
-            id => error(id.filter(|id| !self.state.borrow().pending.contains_key(&id.key)).as_ref()),
+            id => {
+                error(id.filter(|id| !self.state.borrow().pending.contains_key(&id.key)).as_ref())
+            }
         }
     }
 
@@ -117,7 +121,9 @@ impl Proxy {
                 may_become_task: params.get("task").is_some() || to.is_stateless(),
                 has_cursor: params.get("cursor").is_some(),
                 listens_for_tools: to.method == "subscriptions/listen"
-                    && params.object("notifications").is_ok_and(|it| it.read("toolsListChanged") == Some(true)),
+                    && params
+                        .object("notifications")
+                        .is_ok_and(|it| it.read("toolsListChanged") == Some(true)),
                 call,
                 to,
             };
@@ -256,10 +262,7 @@ impl Proxy {
             return self.hear_user(&key, &message).await;
         }
         let Some(method) = self.state.borrow_mut().asked.remove(&key) else {
-            self.fault(
-                FROM_CLIENT,
-                &Refusal::new(Code::InvalidMessage, "it answers no request"),
-            );
+            self.fault(FROM_CLIENT, &Refusal::new(Code::InvalidMessage, "it answers no request"));
             return Ok(());
         };
         let is_cut = method == "roots/list" && self.cut_roots(&mut message.body);
