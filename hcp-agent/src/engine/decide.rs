@@ -96,14 +96,18 @@ impl<Data> Engine<Data> {
             ));
         }
         if method == "tools/call"
-            && self.pins.get(&server.about.pin_key()).is_some_and(|it| it.holds_back(name))
+            && let Some(pins) = self.pins.get(&server.about.pin_key())
+            && pins.holds_back(name)
         {
-            let cause = format!(
-                "`{name}` is not among the tools that this server had when first seen, or has changed"
-            );
-            return Err(Refusal {
-                fix: Some("hcp approve".into()),
-                ..Refusal::new(Code::ToolChanged, cause)
+            return Err(match pins.changed.contains_key(name) {
+                true => Refusal {
+                    fix: Some("hcp approve".into()),
+                    ..Refusal::new(Code::ToolChanged, format!("`{name}` is new or has changed"))
+                },
+                false => Refusal::new(
+                    Code::UnknownTool,
+                    format!("the server has not listed a tool `{name}`"),
+                ),
             });
         }
         for (argument, values) in &question.ruled {

@@ -100,6 +100,7 @@ pub enum Code {
     InitializationRequired,
     ProtocolVersionMismatch,
     ToolChanged,
+    UnknownTool,
     InvalidMessage,
     LimitExceeded,
     /// The agent is not running, or cannot record the decision.

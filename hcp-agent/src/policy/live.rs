@@ -116,10 +116,6 @@ impl Live {
         std::mem::take(&mut self.changed)
     }
 
-    pub fn first_deadline(&self) -> Option<BootTime> {
-        self.leases.values().map(|lease| lease.until).min()
-    }
-
     pub fn lease_count(&self) -> usize {
         self.leases.len()
     }

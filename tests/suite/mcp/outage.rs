@@ -60,7 +60,7 @@ fn calls_fail_clearly_and_then_grants_revocations_pins_and_labels_are_back(w: &W
     lacks(seen(&mut client), "unjudged");
     reconnects(&mut web);
     refused(web.call("echo", json!({})), "APPROVAL_REQUIRED");
-    refused(client.call("unlisted", json!({})), "TOOL_CHANGED");
+    refused(client.call("unlisted", json!({})), "UNKNOWN_TOOL");
     may(&mut client, w, "read", "~/notes.txt").unwrap();
     refused(may(&mut client, w, "read", "~/app/src/main.rs"), "GRANT_REVOKED");
     stopped(client.outside_calls([reading(README)]));

@@ -159,7 +159,7 @@ impl Maps {
             outcome = outcome.and(inserted.unwrap_or(Ok(())));
         }
         if !changes.is_empty() && installed.is_enforced {
-            installed.leases_until = live.first_deadline();
+            installed.leases_until = live.first_to_lapse().map(|(at, _)| at);
             self.drop_cached_verdicts(installed)?;
         }
         outcome.context("the kernel's rule table is full")

@@ -30,7 +30,7 @@ fn the_first_check_to_fail_gives_the_reason() {
         (Code::CapabilityDenied, |_, it, _| {
             it.policy.mcp.tools.get_mut("tool").unwrap().is_refused = false
         }),
-        (Code::ToolChanged, |it, _, _| it.pins.clear()),
+        (Code::UnknownTool, |it, _, _| it.pins.clear()),
         (Code::PolicyDenied, |_, _, it| it.ruled.clear()),
         (Code::HandleAccessDenied, |it, server, _| {
             it.handles

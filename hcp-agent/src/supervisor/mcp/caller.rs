@@ -5,6 +5,7 @@ use hcp_common::limits::MESSAGE_BYTES;
 use serde_json::{Map, Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
+use crate::engine::question::Code;
 use crate::problem::{Place, Problem};
 
 const PROTOCOL: &str = "2025-11-25";
@@ -38,20 +39,22 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Caller<R, W> {
         }
         // A tool that is not listed may be one that hcp withholds, and the call will tell why.
         let found = tools.iter().find(|it| it["name"] == tool).unwrap_or(&Value::Null);
-        let names = || tools.iter().filter_map(|it| it["name"].as_str());
-        if let Some(near) = crate::text::closest(tool, names()).filter(|_| found.is_null()) {
-            tracing::warn!(
-                "`{tool}` is not listed; did you mean `{}`?",
-                crate::text::printable(near)
-            );
-        }
         let typed = arguments.iter().map(|(name, text)| {
             let value = convert(text, &found["inputSchema"]["properties"][name]);
             let place = Place::argument(&format!("{name}={text}"));
             Ok((name.clone(), value.map_err(|problem| problem.at(&place))?))
         });
         let typed = typed.collect::<Result<Map<_, _>>>()?;
-        self.request("tools/call", json!({ "name": tool, "arguments": typed })).await
+        let result =
+            self.request("tools/call", json!({ "name": tool, "arguments": typed })).await?;
+        if found.is_null() && result["_meta"]["hcp"]["reason"] == json!(Code::UnknownTool) {
+            bail!(Problem::unknown(
+                "tool",
+                tool,
+                tools.iter().filter_map(|it| it["name"].as_str())
+            ));
+        }
+        Ok(result)
     }
 
     pub async fn hang_up(mut self) {
