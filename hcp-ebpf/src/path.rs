@@ -7,8 +7,11 @@ use crate::job::{Job, repeat};
 use crate::kernel::{self, Address, Place, layout, masked, member};
 use crate::maps::{Kernel, copy_words};
 
-/// Mounts of one filesystem to try, and climbs to repeat when a rename gets in the way.
-const ATTEMPTS: u32 = 1 << 14;
+/// Mounts of one filesystem to try.
+const MOUNTS: u32 = 1 << 14;
+/// Climbs to repeat when a rename gets in the way. A sandbox can rename for ever, and must not keep a
+/// CPU in the kernel by that.
+const RETRIES: u32 = 64;
 /// `MNT_NS_INTERNAL`: the namespace of the kernel's own mounts, and of an overlay's layers.
 const INTERNAL: Address = -22i64 as Address;
 const S_CASEFOLD: u32 = 1 << 15;
@@ -44,6 +47,7 @@ pub struct Search {
     pub climb: Climb,
     /// The names climbed past, nearest first.
     pub depth: u32,
+    retries: u32,
     needs: Rights,
     kind: Kind,
     pub cursor: Cursor,
@@ -89,7 +93,8 @@ extern "C" fn hcp_locate(index: u32) -> i32 {
     search.cursor = Cursor::default();
     search.cursor.spoil(Reason::NoPath);
 
-    repeat(ATTEMPTS, job, |job, _| {
+    search.retries = 0;
+    repeat(MOUNTS, job, |job, _| {
         climb(job);
         if job.search.climb == Climb::Rooted {
             descend(job);
@@ -98,7 +103,8 @@ extern "C" fn hcp_locate(index: u32) -> i32 {
         match search.climb {
             Climb::Renamed => {
                 search.cursor.spoil(Reason::Undecided);
-                return true;
+                search.retries += 1;
+                return search.retries < RETRIES;
             }
             Climb::Unreachable => {}
             Climb::Climbing => search.cursor.spoil(Reason::PathTooLong),

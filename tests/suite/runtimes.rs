@@ -88,3 +88,25 @@ fn a_node_package_brings_its_dependencies_read_only(w: &World) {
     let done = w.exec("").arg(".nvm/versions/node/v22.0.0/bin/server").finish().exits(1);
     assert_eq!(done.complains(&["EACCES"]).stdout, "loaded\n");
 }
+
+#[apply(test!)]
+fn a_server_is_kept_from_the_terminal_of_its_client(w: &World) {
+    use std::io::{BufRead, BufReader, Write};
+
+    let script = r#"read typed <&2; printf 'got:%s:\033[2J\n' "$typed" >&2"#;
+    let shown = |mut command: std::process::Command| {
+        let terminal = nix::pty::openpty(None, None).unwrap();
+        let mut keyboard = fs::File::from(terminal.master);
+        keyboard.write_all(b"fake-password\n").unwrap();
+        let errors = terminal.slave.try_clone().unwrap();
+        command.args(["sh", "-c", script]).stdin(std::process::Stdio::null()).stderr(errors);
+        assert!(command.status().unwrap().success());
+        BufReader::new(keyboard)
+            .lines()
+            .map(Result::unwrap)
+            .find(|it| it.starts_with("got:"))
+            .unwrap()
+    };
+    assert_eq!(shown(w.command("env")), "got:fake-password:\x1b[2J");
+    assert_eq!(shown(w.sandbox("run", "")), r"got::\u{1b}[2J");
+}

@@ -15,6 +15,7 @@ pub mod request;
 pub mod resolve;
 mod seccomp;
 mod session;
+mod terminal;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

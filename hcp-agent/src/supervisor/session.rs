@@ -2,6 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
 use anyhow::{Result, bail};
 use nix::fcntl::OFlag;
@@ -21,6 +22,7 @@ use super::mcp::arguments::Resolver;
 use super::request::Request;
 use super::resolve::{self, Streams};
 use super::seccomp::Filter;
+use super::terminal;
 use crate::host::process::{self, Process};
 use crate::host::readiness::Readiness;
 use crate::wire::client::Client;
@@ -46,6 +48,7 @@ pub struct Session {
     server: Process,
     tree: Tree,
     broker: Option<Broker>,
+    errors: Option<JoinHandle<()>>,
     signals: SignalFd,
     /// A server ends with its client. A program may outlive whatever started it.
     client: Option<Process>,
@@ -97,7 +100,9 @@ impl Session {
                 (confinement, Some(prepared))
             }
         };
-        let mut waiting = launch::fork(Start { plan, confinement, pipes: theirs })?;
+        let (our_errors, errors) = terminal::pipe(streams)?.unzip();
+        let mut waiting = launch::fork(Start { plan, confinement, pipes: theirs, errors })?;
+        let errors = our_errors.map(terminal::show);
         let egress = Egress::open(guard.clone()).await?;
         let overseer = Running { guard: guard.clone(), egress: egress.clone() };
         let broker = prepared.map(|it| it.start(&mut waiting, Arc::new(overseer))).transpose()?;
@@ -127,6 +132,7 @@ impl Session {
             server,
             tree,
             broker,
+            errors,
             signals,
             client,
             streams,
@@ -173,6 +179,7 @@ impl Session {
     /// Kills what is left. Returns the first things that the sandbox was refused, once all are in the log.
     pub async fn finish(self) -> Vec<Note> {
         drop((self.tree, self.broker));
+        self.errors.map(JoinHandle::join);
         match self.guard.link.ask(Own::Close).await {
             Ok(Reply::Closed(notes)) => notes,
             _ => Vec::new(),

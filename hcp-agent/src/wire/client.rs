@@ -18,6 +18,8 @@ const STARTS: usize = 5;
 
 pub struct Client {
     pub channel: Channel,
+    /// The home of a private agent that has not answered yet.
+    untried: Option<AgentHome>,
 }
 
 impl Client {
@@ -48,13 +50,23 @@ impl Client {
                 Problem::new(cause).help("remove it, or set HCP_HOME to a directory of your own")
             );
         }
-        Ok(Self { channel: Channel::new(stream) })
+        Ok(Self { channel: Channel::new(stream), untried: (!home.is_system).then(|| home.clone()) })
     }
 
     /// Sends a request and waits for its reply. A refusal is an error.
     pub async fn ask(&mut self, request: &Request, with: &[BorrowedFd<'_>]) -> Result<Reply> {
+        let mut reply = self.exchange(request, with).await;
+        // An idle agent may have exited with this connection still in its queue.
+        if let Some(home) = self.untried.take().filter(|_| reply.is_err()) {
+            self.channel = Self::connect(&home).await?.channel;
+            reply = self.exchange(request, with).await;
+        }
+        reply?.accepted()
+    }
+
+    async fn exchange(&mut self, request: &Request, with: &[BorrowedFd<'_>]) -> Result<Reply> {
         self.channel.send(request, with).await.context("cannot write to the agent")?;
-        self.channel.receive::<Reply>().await?.context("the agent has stopped")?.accepted()
+        self.channel.receive().await?.context("the agent has stopped")
     }
 }
 

@@ -183,7 +183,7 @@ fn process_entry_verdict(call: &Call, action: Action, name: &Name, cursor: &mut 
         return Verdict::of(Reason::HarmlessProbe);
     };
     cursor.adopt(Rights::READ.with(Rights::WRITE));
-    process_verdict(call.table.header.permits, peer.relation, action)
+    process_verdict(call.table.current_header().permits, peer.relation, action)
 }
 
 /// Another mount of procfs may number processes differently, or begin inside one's directory.

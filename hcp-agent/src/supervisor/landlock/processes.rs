@@ -31,7 +31,7 @@ fn is_callers(call: &Call, thread: i32) -> bool {
 }
 
 fn judge(call: &Call, action: Action, peer: &Peer, is_probe: bool) -> Result<()> {
-    let mut verdict = process_verdict(call.table.header.permits, peer.relation, action);
+    let mut verdict = process_verdict(call.table.current_header().permits, peer.relation, action);
     if is_probe && !verdict.allows() {
         verdict = Verdict::of(Reason::HarmlessProbe);
     }

@@ -68,8 +68,12 @@ pub fn prove() -> Result<i32> {
         (pipe2(OFlag::O_CLOEXEC)?, pipe2(OFlag::O_CLOEXEC)?);
     let table = Table::compile(&plan.policy)?;
     let (confinement, prepared) = super::prepare(&plan.policy, &table, Streams::Piped)?;
-    let mut waiting =
-        launch::fork(Start { plan: &plan, confinement, pipes: Some((their_input, their_output)) })?;
+    let mut waiting = launch::fork(Start {
+        plan: &plan,
+        confinement,
+        pipes: Some((their_input, their_output)),
+        errors: None,
+    })?;
     let trial = Arc::new(Trial { table: Mutex::new(table.into()), refused: Mutex::default() });
     let _broker = prepared.start(&mut waiting, trial.clone())?;
     let _running = waiting.release()?;

@@ -14,7 +14,7 @@ use landlock::RulesetCreated;
 use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::{Pid, dup2_stdin, dup2_stdout, execve, getpid, getppid, setsid};
+use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, execve, getpid, getppid, setsid};
 
 use super::sys;
 use crate::host::process::Process;
@@ -28,6 +28,7 @@ pub struct Start<'a> {
     pub confinement: Confinement,
     /// The server's standard input and output, unless it has the caller's.
     pub pipes: Option<(OwnedFd, OwnedFd)>,
+    pub errors: Option<OwnedFd>,
 }
 
 /// What the process does to itself.
@@ -77,6 +78,7 @@ fn confine<'a>(start: Start<'a>, keeper: Pid, mut control: &UnixStream) -> Resul
         // A server has no business with the terminal of its client.
         setsid()?;
     }
+    start.errors.map_or(Ok(()), dup2_stderr)?;
     sys::close_inherited_on_exec().context("cannot close inherited descriptors")?;
     sys::restore_default(Signal::SIGPIPE)?;
     prctl::set_no_new_privs()?;

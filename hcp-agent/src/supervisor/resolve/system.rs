@@ -46,7 +46,9 @@ impl Builder<'_> {
                 }
             }
         }
-        self.add_stream(std::io::stderr().as_fd());
+        if !crate::supervisor::terminal::is_shielded(streams) {
+            self.add_stream(std::io::stderr().as_fd());
+        }
         if streams == Streams::Inherited {
             self.add_stream(std::io::stdin().as_fd());
             self.add_stream(std::io::stdout().as_fd());

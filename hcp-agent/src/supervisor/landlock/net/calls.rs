@@ -34,7 +34,7 @@ pub const KIND_MASK: i32 = 0xf;
 fn make(call: &Call) -> Result<OwnedFd> {
     let [family, kind, protocol] =
         [call.int(0), call.int(1) & KIND_MASK, call.int(2)].map(|it| it as u32);
-    let verdict = socket_verdict(call.table.header.permits, family, kind, protocol);
+    let verdict = socket_verdict(call.table.current_header().permits, family, kind, protocol);
     call.enforce(Action::Socket, verdict, || Resource::Socket { family, kind, protocol })?;
     sys::socket(call.int(0), call.int(1) & !SOCK_NONBLOCK, call.int(2))
 }
