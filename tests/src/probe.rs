@@ -26,7 +26,7 @@ impl Probe {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut replies = BufReader::new(child.stdout.take().unwrap());
         let Ok(pid) = request::receive::<u32>(&mut replies) else {
-            panic!("the fixture did not start ({:?}): {command:?}", child.wait());
+            panic!("the fixture did not start ({:?}): {:?}", child.wait(), command.get_args());
         };
         Self { process: Process::of(pid), child, replies }
     }

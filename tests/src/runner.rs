@@ -23,7 +23,7 @@ const CHOSEN: &str = "HCP_TEST_CHOSEN";
 const SKIPPED: i32 = 77;
 const NEEDS_ROOT: i32 = 78;
 const NOBODY: u32 = 65534;
-/// Only a test that hangs gets this far.
+/// Only a test that hangs gets this far, unless more seeds were asked for.
 const PATIENCE: Duration = Duration::from_secs(300);
 
 pub struct Test {
@@ -118,10 +118,12 @@ pub fn main() -> ExitCode {
 fn run_here(test: &Test) -> ! {
     // Every orphan comes back to this process, a private agent among them.
     nix::sys::prctl::set_child_subreaper(true).unwrap();
-    thread::spawn(|| {
-        thread::sleep(PATIENCE);
-        leave(1, "the test hangs");
-    });
+    if env::var_os("HCP_TEST_SEEDS").is_none() {
+        thread::spawn(|| {
+            thread::sleep(PATIENCE);
+            leave(1, "the test hangs");
+        });
+    }
     let passed = panic::catch_unwind(|| (test.body)(&World::enter())).is_ok();
     leave(i32::from(!passed), "")
 }
@@ -185,7 +187,8 @@ impl Stage {
 }
 
 fn scratch(parent: &Path) -> io::Result<TempDir> {
-    let directory = tempfile::Builder::new().prefix("hcp-test-").tempdir_in(parent)?;
+    // With a random ending, a denied suffix would match now and then.
+    let directory = tempfile::Builder::new().prefix("hcp-test-").suffix("-0").tempdir_in(parent)?;
     fs::set_permissions(&directory, Permissions::from_mode(0o755))?;
     Ok(directory)
 }

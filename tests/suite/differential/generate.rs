@@ -118,7 +118,10 @@ impl Scenario {
                 3 if path.parent() != Some(&self.top) => format!("{}/{}", parts[1], parts[0]),
                 _ => format!("*{}", &parts[0][parts[0].ceil_char_boundary(cut)..]),
             };
-            self.model.denies.push(pattern);
+            // The fixture itself is in `/tmp`.
+            if !pattern.strip_prefix('*').is_some_and(|suffix| "tmp".ends_with(suffix)) {
+                self.model.denies.push(pattern);
+            }
         }
     }
 
