@@ -35,7 +35,7 @@ pub struct Options {
     /// Run only on this machine's own kernel
     #[arg(long)]
     native: bool,
-    /// Run the black-box suite only under this enforcer
+    /// Run only the black-box tests, and only under this enforcer
     #[arg(long, value_parser = ["bpf", "landlock"])]
     enforcer: Option<String>,
     /// Be the command of a guest: run these passes, and print a report for each
@@ -75,14 +75,16 @@ pub fn run(options: Options) -> Result<ExitCode> {
     let is_whole = !options.native && options.kernel.is_empty();
     let kernels = if is_whole { Kernel::ALL.into() } else { options.kernel.clone() };
     install(!kernels.is_empty())?;
-    let plan = Plan { programs: build(options.filter.as_deref())?, enforcer: options.enforcer };
+    let is_native = is_whole || options.native;
+    let programs = build(options.filter.as_deref(), is_native && options.enforcer.is_none())?;
+    let plan = Plan { programs, enforcer: options.enforcer };
 
     let mut reports = Vec::new();
     let mut record = |report: Report| {
         print!("{report}");
         reports.push(report);
     };
-    if is_whole || options.native {
+    if is_native {
         for pass in plan.native() {
             record(pass.run()?);
         }
@@ -116,10 +118,13 @@ fn install(needs_guests: bool) -> Result<()> {
     peers::npm("@modelcontextprotocol/server-filesystem").map(drop)
 }
 
-/// Builds everything, and gives a pass for each test program, labelled with its name.
-fn build(filter: Option<&str>) -> Result<Vec<Pass>> {
+/// Gives a pass for each test program, labelled with its name.
+fn build(filter: Option<&str>, with_units: bool) -> Result<Vec<Pass>> {
+    // The unit tests compile the whole of hcp a second time.
+    let tests = if with_units { &["--tests"][..] } else { &["--test", SUITE, "--test", ROOT] };
     let built = cargo()
-        .args(["build", "--workspace", "--bins", "--tests"])
+        .args(["build", "--workspace", "--bins"])
+        .args(tests)
         .args(["--message-format=json-render-diagnostics", "--target-dir"])
         .arg(dirs::target())
         .stderr(Stdio::inherit())
