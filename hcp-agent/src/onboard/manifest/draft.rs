@@ -64,7 +64,7 @@ impl Draft {
         }
         json!({
             "name": printable(&self.name),
-            "description": printable(self.description.trim()),
+            "description": printable(&Vec::from_iter(self.description.split_whitespace()).join(" ")),
             "permissions": self.needs.values().collect::<Vec<_>>(),
             "suggestions": suggestions,
         })

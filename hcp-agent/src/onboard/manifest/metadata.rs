@@ -35,7 +35,10 @@ pub fn read(tree: &Tree, draft: &mut Draft, uses_dependencies: bool) -> Result<(
         let source = source(tree, path)?;
         let package = match name {
             "package.json" => npm(&Node::from_json(&source)?),
-            "pyproject.toml" => pyproject(&Node::from_toml(&source)?),
+            "pyproject.toml" => {
+                let root = Node::from_toml(&source);
+                pyproject(&root.map_err(|it| it.help("check the quotes and brackets here"))?)
+            }
             "server.json" => registry_entry(&Node::from_json(&source)?, draft),
             "METADATA" => wheel(&source.text),
             _ => go_module(&source.text),
@@ -135,12 +138,12 @@ fn registry_entry(root: &Node, draft: &mut Draft) -> Package {
             draft.need(permission, &format!("declares {what}"), "server.json", line(&node.place));
         };
         for input in both("packageArguments", "package_arguments").chain(variables.clone()) {
-            if text(input, "format") == "filepath" {
+            if text(input, "format").eq_ignore_ascii_case("filepath") {
                 declare(Permission::FilesystemRead, "an input that is a path", input);
             }
         }
         if let Some(transport) = get(package, "transport")
-            && let kind @ ("sse" | "streamable-http") = text(transport, "type")
+            && let kind @ ("sse" | "streamable-http") = &*text(transport, "type").to_lowercase()
         {
             declare(Permission::NetworkServer, &format!("the transport {kind}"), transport);
         }

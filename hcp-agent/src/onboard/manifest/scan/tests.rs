@@ -138,7 +138,7 @@ fn tests_and_dependencies_are_left_out_but_an_entry_point_never_is() {
 
 #[test]
 fn metadata_stands_in_for_missing_source() {
-    let server = "{\"packages\": [{\"transport\": {\"type\": \"sse\"},\n\"environmentVariables\": [{\"name\": \"A\"}]}]}";
+    let server = "{\"packages\": [{\"transport\": {\"type\": \"SSE\"},\n\"environmentVariables\": [{\"name\": \"A\"}]}]}";
     let project = "[project]\nname = 'p'\ndependencies = [\n'HTTPX[socks]>=1']";
     let manifest = generate(&[("server.json", server), ("pyproject.toml", project)]);
     assert_eq!(names(&manifest), "env.read network.client network.server");
