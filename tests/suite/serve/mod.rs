@@ -158,7 +158,7 @@ fn stateless_clients_may_use_the_same_ids_and_cancel_by_hanging_up(w: &World) {
     let seen = || caller.call("script", steps(&[Seen])).text().unwrap();
     assert!(!seen().contains("notifications/cancelled"));
     drop(dropped);
-    eventually("the server hears of it", || seen().contains(r#""requestId":3"#));
+    eventually("the server hears of it", || seen().contains(r#""requestId":"3""#));
     caller
         .call("script", steps(&[Release("second".into()), Release("first".into())]))
         .text()
@@ -192,6 +192,8 @@ fn headers_must_agree_with_the_body(w: &World) {
             assert_eq!(caller.with(name, wrong).post(&call).error(), (400, -32020), "{name}");
         }
     }
+    let (removed, body) = caller.stateless("resources/subscribe", json!({}));
+    assert_eq!(removed.post(body).error(), (404, -32601));
     let later = call.to_string().replace("2026-07-28", "2099-01-01");
     assert_eq!(
         caller.with("mcp-protocol-version", "2099-01-01").post(later).error(),

@@ -67,17 +67,17 @@ pub fn run(Options { direct, mut serve }: Options) -> Result<ExitCode> {
             socket.display().to_string()
         }
     };
-    let home = scratch.path().join("hcp");
-    let mut command = Command::new(hcp);
-    command.args(["serve", "--http", "0", "--name", "tested"]).args(serve).env("HCP_HOME", &home);
-    let (served, said) = start(&mut command)?;
-    running.push(served);
-    let address = said.split('/').nth(2).context("hcp serve named no address")?.into();
-    let token = fs::read_to_string(home.join("tokens/tested/default"))?.trim().into();
-    let urls = [relay::start(direct, None)?, relay::start(address, Some(token))?];
+    let direct = relay::start(direct, None)?;
 
     let (mut passed, mut failed) = (0, 0);
     for revision in REVISIONS {
+        // Each has its own name, since hcp hides tools that are new to a name until they are approved.
+        let (home, mut command) = (scratch.path().join("hcp"), Command::new(&hcp));
+        command.args(["serve", "--http", "0", "--name", revision]).args(&serve);
+        let (_served, said) = start(command.env("HCP_HOME", &home))?;
+        let address = said.split('/').nth(2).context("hcp serve named no address")?.into();
+        let token = fs::read_to_string(home.join(format!("tokens/{revision}/default")))?;
+        let urls = [direct.clone(), relay::start(address, Some(token.trim().into()))?];
         let [direct, through] = urls.each_ref().map(|url| {
             let results = tempfile::tempdir()?;
             let mut command = Command::new(&node);

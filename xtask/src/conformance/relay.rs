@@ -10,29 +10,29 @@ use std::thread;
 pub fn start(address: String, token: Option<String>) -> io::Result<String> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let url = format!("http://{}/mcp", listener.local_addr()?);
-    let header = token.map(|it| format!("Authorization: Bearer {it}\r\n")).unwrap_or_default();
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
-            let (address, header) = (address.clone(), header.clone());
-            thread::spawn(move || relay(&client, &address, &header));
+            let (address, token) = (address.clone(), token.clone());
+            thread::spawn(move || relay(&client, &address, token));
         }
     });
     Ok(url)
 }
 
-/// A connection carries one request, so that only its start has to be read.
-fn relay(mut client: &TcpStream, address: &str, header: &str) -> io::Result<()> {
+fn relay(mut client: &TcpStream, address: &str, token: Option<String>) -> io::Result<()> {
     let server = match address.starts_with('/') {
         true => TcpStream::from(OwnedFd::from(UnixStream::connect(address)?)),
         false => TcpStream::connect(address)?,
     };
-    let (mut request, mut head) = (BufReader::new(client), String::new());
-    for line in (&mut request).lines().map_while(Result::ok).take_while(|it| !it.is_empty()) {
-        if !line.to_lowercase().starts_with("connection:") {
-            head += &format!("{line}\r\n");
-        }
+    let mut request = BufReader::new(client);
+    if let Some(token) = token {
+        // The connection then carries one request, so that only its start has to be read.
+        let lines = (&mut request).lines().map_while(Result::ok).take_while(|it| !it.is_empty());
+        let mut head: Vec<_> =
+            lines.filter(|it| !it.to_lowercase().starts_with("connection:")).collect();
+        head.push(format!("Authorization: Bearer {token}\r\nConnection: close\r\n\r\n"));
+        (&server).write_all(head.join("\r\n").as_bytes())?;
     }
-    (&server).write_all(format!("{head}{header}Connection: close\r\n\r\n").as_bytes())?;
     thread::scope(|scope| {
         scope.spawn(|| {
             let _ = io::copy(&mut request, &mut &server);

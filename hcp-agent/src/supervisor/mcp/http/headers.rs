@@ -17,6 +17,8 @@ use crate::engine::protocol::{STATEFUL, STATELESS};
 
 pub const SESSION: &str = "mcp-session-id";
 pub const VERSION: &str = "mcp-protocol-version";
+const REMOVED: [&str; 5] =
+    ["initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"];
 pub const MISMATCH: i32 = -32020;
 pub const METHOD_NOT_FOUND: i32 = -32601;
 
@@ -49,8 +51,8 @@ pub fn check_stateless(
     }
     agrees("mcp-method", only(headers, "mcp-method") == Some(method))?;
     let key = match method {
-        "initialize" => {
-            let cause = format!("{version} has no `initialize`");
+        _ if REMOVED.contains(&method) => {
+            let cause = format!("{version} has no `{method}`");
             return Err(Rejection::new(StatusCode::NOT_FOUND, cause).code(METHOD_NOT_FOUND));
         }
         "tools/call" | "prompts/get" => "name",

@@ -85,9 +85,9 @@ impl Routes {
         let text = match self.era {
             Era::Stateful => request.text.to_owned(),
             Era::Stateless => {
-                request.head.set("id", &number);
+                request.head.set("id", &alias(number).raw);
                 if token.is_some() {
-                    set_meta(&mut request.body, PROGRESS, &json::raw(&number));
+                    set_meta(&mut request.body, PROGRESS, &alias(number).raw);
                 }
                 request.rewritten()
             }
@@ -101,7 +101,7 @@ impl Routes {
     fn keys(&self, number: u64, waiting: &Waiting) -> (String, Option<String>) {
         let key = |id: &Id| match self.era {
             Era::Stateful => id.key.clone(),
-            Era::Stateless => number.to_string(),
+            Era::Stateless => alias(number).key,
         };
         (key(&waiting.id), waiting.progress.as_ref().map(key))
     }
@@ -117,7 +117,8 @@ impl Routes {
     /// Only in the stateless era does hanging up cancel a request. Returns the notice for the server.
     pub fn hang_up(&mut self, number: u64) -> Option<String> {
         (self.era == Era::Stateless).then(|| self.take(number))??;
-        let (method, params) = ("notifications/cancelled", json!({ "requestId": number }));
+        let (method, params) =
+            ("notifications/cancelled", json!({ "requestId": alias(number).raw }));
         Some(json!({ "jsonrpc": "2.0", "method": method, "params": params }).to_string())
     }
 
@@ -221,6 +222,11 @@ impl Routes {
         });
         owed.collect()
     }
+}
+
+/// A string, because some servers make one of an id to name a subscription by it.
+fn alias(number: u64) -> Id {
+    Id::of(&json::raw(&number.to_string())).expect("a short string is an id")
 }
 
 fn lookup(numbers: &HashMap<String, u64>, id: Option<&RawValue>) -> Option<u64> {
