@@ -13,6 +13,7 @@ pub const READ: &[&str] = &[
     "/etc/resolv.conf", "/etc/gai.conf", "/etc/services", "/etc/protocols",
     "/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/openssl.cnf", "/etc/ca-certificates",
     "/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/pki/tls/openssl.cnf", "/etc/crypto-policies",
+    "/etc/gnutls/config", "/opt/pyca/cryptography/openssl/openssl.cnf",
     "/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/proc/loadavg", "/proc/uptime",
     "/proc/version", "/proc/filesystems", "/proc/cgroups", "/proc/sys/vm", "/proc/sys/crypto",
     "/proc/sys/kernel/osrelease", "/proc/sys/kernel/ngroups_max", "/proc/sys/kernel/random/uuid",
