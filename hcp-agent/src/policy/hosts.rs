@@ -34,9 +34,7 @@ impl Hosts {
             )
         })
     }
-}
 
-impl Hosts {
     pub fn includes(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Beneath(suffix), Self::Name(name) | Self::Beneath(name))
@@ -103,6 +101,11 @@ impl HostRules {
         let keys = [name].into_iter().chain(suffixes).chain([""]);
         let rules = keys.filter_map(|key| self.0.get(key)).flatten().copied();
         rules.filter(move |rule| port.is_none_or(|port| rule.ports.includes(port)))
+    }
+
+    /// Whether the user named this very host, which may then have a private address.
+    pub fn is_exact(&self, name: &str, port: u16) -> bool {
+        self.find(name, Some(port)).any(|rule| rule.is_exact)
     }
 }
 

@@ -124,13 +124,12 @@ impl Guard {
     pub async fn resolved(&self, resolutions: Vec<Resolution>) {
         let mut is_news = false;
         resolutions.iter().for_each(|it| is_news |= self.change(|live| live.resolve(it.clone())));
-        let must_wait =
-            self.enforcer == Enforcer::Bpf && resolutions.iter().any(|it| !it.ports.is_empty());
         // Another query may have told the agent already, but not yet have had its answer.
-        if must_wait {
+        let is_for_the_kernel =
+            self.enforcer == Enforcer::Bpf && resolutions.iter().any(|it| !it.ports.is_empty());
+        // A denial that overtook the news would be logged without the host's name.
+        if is_for_the_kernel || is_news {
             let _ = self.link.ask(Own::Resolved(resolutions)).await;
-        } else if is_news {
-            self.link.tell(Own::Resolved(resolutions));
         }
     }
 

@@ -2,8 +2,9 @@
 
 use std::io;
 use std::net::IpAddr;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
+use hcp_common::{Reason, Verdict};
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -17,20 +18,6 @@ use crate::policy::hosts::canonical_name;
 /// With the longest name, this many IPv6 addresses still fit in the 512 bytes of plain DNS.
 const ANSWERS: usize = 8;
 const QUERIES_AT_ONCE: usize = 256;
-
-/// The domains that a resolver tries on the end of a name.
-static SEARCH_DOMAINS: LazyLock<Vec<String>> = LazyLock::new(|| {
-    let config = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
-    let lines = config
-        .lines()
-        .filter_map(|line| line.strip_prefix("search").or(line.strip_prefix("domain")));
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-    let of_host = host.trim().split_once('.').map(|(_, domain)| domain);
-    let mut domains: Vec<_> =
-        lines.flat_map(str::split_whitespace).chain(of_host).filter_map(canonical_name).collect();
-    domains.sort_by_key(|domain| std::cmp::Reverse(domain.len()));
-    domains
-});
 
 pub async fn serve_datagrams(egress: Arc<Egress>, socket: UdpSocket) {
     let (socket, room) = (Arc::new(socket), Arc::new(Semaphore::new(QUERIES_AT_ONCE)));
@@ -88,13 +75,11 @@ async fn answer(egress: &Egress, query: &[u8]) -> Option<Vec<u8>> {
     reply.build_bytes_vec_compressed().ok()
 }
 
-/// Names the host that the program asked for, without the search domain that its resolver added.
-fn report(egress: &Egress, name: &str, verdict: hcp_common::Verdict) {
-    let stem =
-        SEARCH_DOMAINS.iter().find_map(|domain| name.strip_suffix(domain)?.strip_suffix('.'));
-    match stem {
-        Some(stem) if egress.guard.table().hosts().find(stem, None).next().is_some() => {}
-        Some(stem) if stem.contains('.') => egress.refuse(stem, None, verdict),
-        _ => egress.refuse(name, None, verdict),
-    }
+fn report(egress: &Egress, name: &str, verdict: Verdict) {
+    let is_allowed = |stem: &str| egress.guard.table().host(stem, None).allows();
+    let asked = match verdict.reason {
+        Reason::PrivateAddress => Some(name),
+        _ => egress.search.asked_for(name, is_allowed),
+    };
+    asked.into_iter().for_each(|name| egress.refuse(name, None, verdict));
 }

@@ -1,6 +1,10 @@
 //! The head of a plain HTTP request: which hosts it names, and where it ends.
 
+use std::ops::Range;
+
 use httparse::{Request, Status};
+
+const SCHEME: &str = "http://";
 
 pub enum Body {
     Length(u64),
@@ -14,10 +18,10 @@ pub struct Head {
     pub hosts: Vec<String>,
     pub body: Body,
     pub wants_websocket: bool,
-    /// Where the target starts, if it is only a path.
-    pub path_at: Option<usize>,
+    /// The part of the target that comes before its path.
+    pub origin: Range<usize>,
     /// The values of other `Upgrade` headers. HTTP/2 would hide the hosts of later requests.
-    pub other_upgrades: Vec<std::ops::Range<usize>>,
+    pub other_upgrades: Vec<Range<usize>>,
 }
 
 /// `Ok(None)` until the head is whole. Anything that two parsers could frame differently is an error.
@@ -50,11 +54,16 @@ pub fn read(stream: &[u8]) -> Result<Option<Head>, ()> {
     if request.method.is_some_and(|method| method.eq_ignore_ascii_case("CONNECT")) {
         return Err(());
     }
-    if !target.starts_with('/') && target != "*" {
-        let rest =
-            target.get(..7).filter(|it| it.eq_ignore_ascii_case("http://")).map(|_| &target[7..]);
-        hosts.push(without_port(rest.ok_or(())?.split(['/', '?']).next().unwrap_or_default()));
-    }
+    let origin_length = match target.split_at_checked(SCHEME.len()) {
+        _ if target.starts_with('/') => 0,
+        _ if target == "*" => 1,
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case(SCHEME) => {
+            let authority = rest.split(['/', '?']).next().unwrap_or_default();
+            hosts.push(without_port(authority));
+            SCHEME.len() + authority.len()
+        }
+        _ => return Err(()),
+    };
     let (websocket, others): (Vec<_>, _) =
         values("upgrade").partition(|it| it.eq_ignore_ascii_case(b"websocket"));
     Ok(Some(Head {
@@ -62,7 +71,7 @@ pub fn read(stream: &[u8]) -> Result<Option<Head>, ()> {
         hosts,
         body,
         wants_websocket: !websocket.is_empty(),
-        path_at: target.starts_with('/').then(|| offset(target.as_bytes())),
+        origin: offset(target.as_bytes())..offset(target.as_bytes()) + origin_length,
         other_upgrades: others.iter().map(|it| offset(it)..offset(it) + it.len()).collect(),
     }))
 }

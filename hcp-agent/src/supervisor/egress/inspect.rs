@@ -43,16 +43,9 @@ pub struct Inspector {
 }
 
 impl Inspector {
-    pub fn new(port: u16, proxy: Option<(String, String)>) -> Self {
+    pub fn new(is_web: bool, proxy: Option<(String, String)>) -> Self {
         let stage = if proxy.is_some() { Stage::Head } else { Stage::Start };
-        Self {
-            stage,
-            is_web: matches!(port, 80 | 443),
-            proxy,
-            held: Vec::new(),
-            sent: 0,
-            requests: 0,
-        }
+        Self { stage, is_web, proxy, held: Vec::new(), sent: 0, requests: 0 }
     }
 
     /// Takes the next bytes, and adds to `out` those that may go on.
@@ -164,17 +157,14 @@ impl Inspector {
         Ok(Some(length))
     }
 
-    /// A proxy wants the whole URL, and the caller's credentials.
+    /// A proxy wants the whole URL, and the caller's credentials. It goes where that URL says, so an
+    /// origin that the sandbox wrote, with whatever port, gives way to the one that was judged.
     fn rewrite_for_proxy(&mut self, head: &http::Head, stream: &[u8], out: &mut Vec<u8>) {
-        let (Some((origin, authorization)), Some(path_at)) = (&self.proxy, head.path_at) else {
-            return;
-        };
-        let line =
-            stream[path_at..].split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
-        out.extend(
-            [&stream[..path_at], origin.as_bytes(), line, authorization.as_bytes()].concat(),
-        );
-        self.sent = path_at + line.len();
+        let Some((origin, authorization)) = &self.proxy else { return };
+        let (before, after) = (&stream[..head.origin.start], &stream[head.origin.end..]);
+        let line = after.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
+        out.extend([before, origin.as_bytes(), line, authorization.as_bytes()].concat());
+        self.sent = head.origin.end + line.len();
     }
 }
 
@@ -185,7 +175,8 @@ mod tests {
     /// What gets out of a stream that arrives in random pieces, and how it ends.
     fn run(port: u16, stream: &[u8], seed: u64) -> (Vec<u8>, Result<(), Refusal>) {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut inspector, mut out, mut rest) = (Inspector::new(port, None), Vec::new(), stream);
+        let (mut inspector, mut out, mut rest) =
+            (Inspector::new(matches!(port, 80 | 443), None), Vec::new(), stream);
         while !rest.is_empty() {
             let piece =
                 rest.split_off(..random.usize(1..=rest.len().min(1 << (seed % 9)))).unwrap();
@@ -254,11 +245,12 @@ mod tests {
 
     #[test]
     fn a_proxy_gets_whole_urls_and_no_upgrade_to_http_2() {
-        let (mut inspector, mut out) =
-            (Inspector::new(80, Some(("http://h".into(), "P: 1\r\n".into()))), Vec::new());
-        inspector
-            .feed(b"GET /a HTTP/1.1\r\nHost: h\r\nUpgrade: h2c\r\n\r\n", &mut out, |_| true)
-            .unwrap();
-        assert_eq!(out, b"GET http://h/a HTTP/1.1\r\nP: 1\r\nHost: h\r\nUpgrade: ---\r\n\r\n");
+        for target in ["/a", "http://h/a", "HTTP://h:22/a"] {
+            let mut inspector = Inspector::new(true, Some(("http://h".into(), "P: 1\r\n".into())));
+            let request = format!("GET {target} HTTP/1.1\r\nHost: h\r\nUpgrade: h2c\r\n\r\n");
+            let mut out = Vec::new();
+            inspector.feed(request.as_bytes(), &mut out, |_| true).unwrap();
+            assert_eq!(out, b"GET http://h/a HTTP/1.1\r\nP: 1\r\nHost: h\r\nUpgrade: ---\r\n\r\n");
+        }
     }
 }

@@ -10,12 +10,13 @@ mod inspect;
 mod names;
 mod proxy;
 mod relay;
+mod search;
 mod tls;
 
 use std::collections::HashMap;
 use std::io;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use anyhow::Result;
 use hcp_common::kernel::Doors;
@@ -23,6 +24,7 @@ use hcp_common::{Action, Verdict};
 
 use self::names::Names;
 use self::proxy::Proxies;
+use self::search::Search;
 use super::guard::Guard;
 use super::lock;
 use crate::policy::network::LOOPBACK;
@@ -34,6 +36,7 @@ pub struct Egress {
     guard: Arc<Guard>,
     names: Names,
     proxies: Proxies,
+    search: LazyLock<Search>,
     /// The connections that the broker has sent here: where each was meant to go, by its source.
     expected: Mutex<HashMap<SocketAddr, SocketAddr>>,
 }
@@ -56,6 +59,7 @@ impl Egress {
             guard,
             names: Names::default(),
             proxies,
+            search: LazyLock::new(Search::of_this_host),
             expected: Mutex::default(),
         });
         for listener in streams.into_iter().flatten() {

@@ -56,7 +56,13 @@ impl Egress {
                 }
                 false => Vec::new(),
             };
-            let is_private = !local.iter().copied().all(is_public);
+            // Otherwise a resolver's first try in a search domain would hide the name that it meant.
+            if needs_check && local.is_empty() && self.search.stem(name).is_some() {
+                return Ok(local);
+            }
+            // What only the proxy can resolve is taken for public, unless its name says otherwise.
+            let is_local = !name.contains('.') || name.ends_with(".localhost");
+            let is_private = is_local || !local.iter().copied().all(is_public);
             let resolution =
                 self.resolution(name, self.names.stand_in(name), is_private).ok_or(private)?;
             return Ok(self.announce(vec![resolution]).await);
@@ -112,22 +118,22 @@ impl Egress {
         let bytes = std::fs::read("/etc/hosts").unwrap_or_default();
         let text = String::from_utf8_lossy(&bytes);
         let has_hosts = self.guard.table().header.modes.contains(Modes::HOSTS);
-        let (mut resolutions, mut ungranted) = (Vec::new(), 0);
+        let (mut resolutions, mut ungranted) = (Vec::new(), Vec::new());
         for line in text.lines().take_while(|_| has_hosts || text.len() < 1 << 16) {
             let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
             let Some(Ok(address)) = words.next().map(str::parse::<IpAddr>) else { continue };
             for name in words.filter(|_| !address.is_unspecified()).filter_map(canonical_name) {
                 let granted = self.resolution(&name, address, !is_public(address));
                 let is_telling = !LOOPBACK.contains(&address) && !name.starts_with("ip6-");
-                if granted.is_none() && is_telling && ungranted < NAMED_FOR_THE_LOG {
-                    ungranted += 1;
-                    resolutions.push(Resolution { name, address, ports: Vec::new() });
+                if granted.is_none() && is_telling && ungranted.len() < NAMED_FOR_THE_LOG {
+                    ungranted.push(Resolution { name, address, ports: Vec::new() });
                 }
                 resolutions.extend(granted);
             }
         }
         resolutions.truncate(limits::RESOLVED_ADDRESSES);
-        self.guard.resolved(resolutions).await;
+        // The oldest names are forgotten first, so the granted ones come last.
+        self.guard.resolved([ungranted, resolutions].concat()).await;
     }
 }
 

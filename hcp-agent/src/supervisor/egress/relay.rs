@@ -72,9 +72,18 @@ impl<'a> Connection<'a> {
         });
         names.extend(is_public(meant.ip()).then(|| meant.ip().to_string()));
         let first = names.first()?.clone();
-        names.retain(|name| table.host(name, Some(port)).allows());
+        // A resolution outlives the exact grant that may have admitted its private address.
+        let is_open = is_public(meant.ip()) || egress.names.is_stand_in(meant.ip());
+        let verdict = |name: &str| {
+            let verdict = table.host(name, Some(port));
+            match !verdict.allows() || is_open || table.hosts().is_exact(name, port) {
+                true => verdict,
+                false => Verdict { reason: Reason::PrivateAddress, ..verdict },
+            }
+        };
+        names.retain(|name| verdict(name).allows());
         if names.is_empty() {
-            egress.refuse(&first, Some(port), table.host(&first, Some(port)));
+            egress.refuse(&first, Some(port), verdict(&first));
             return None;
         }
         Some(Self { egress, meant, names, used: Mutex::default() })
@@ -94,7 +103,13 @@ impl<'a> Connection<'a> {
     fn check(&self, named: &str) -> bool {
         let name =
             named.parse::<IpAddr>().ok().map(|it| it.to_string()).or_else(|| canonical_name(named));
-        let name = name.unwrap_or_else(|| named.to_owned());
+        // A suffix would match the end of such text, while a host might read only its start.
+        let Some(name) = name else {
+            self.refuse_unnamed();
+            return false;
+        };
+        let full = self.names.iter().find(|full| self.egress.search.completes(&name, full));
+        let name = full.filter(|_| !self.names.contains(&name)).cloned().unwrap_or(name);
         let verdict = self.verdict(&name).and(|| {
             match self.names.contains(&name) || is_public(self.meant.ip()) {
                 true => Verdict::ALLOW,
@@ -108,6 +123,11 @@ impl<'a> Connection<'a> {
             used.push(name);
         }
         verdict.allows()
+    }
+
+    fn refuse_unnamed(&self) {
+        let verdict = Verdict::of(Reason::UnnamedHost);
+        self.egress.refuse(&self.names[0], Some(self.meant.port()), verdict);
     }
 
     async fn run(&self, client: &mut TcpStream) -> io::Result<()> {
@@ -127,8 +147,10 @@ impl<'a> Connection<'a> {
 
         let ((from_client, to_client), (from_host, to_host)) = (client.split(), host.split());
         let (switched, has_switched) = oneshot::channel();
+        // TLS to a bare address names no server, and needs none where the address itself is allowed.
+        let is_web = matches!(port, 80 | 443) && !self.names.contains(&self.meant.ip().to_string());
         let outward =
-            self.send(from_client, to_host, Inspector::new(port, for_proxy), has_switched);
+            self.send(from_client, to_host, Inspector::new(is_web, for_proxy), has_switched);
         tokio::try_join!(outward, receive(self.egress, from_host, to_client, switched)).map(drop)
     }
 
@@ -146,8 +168,7 @@ impl<'a> Connection<'a> {
                 Err(_) => drop(attempts.spawn(first)),
             }
         }
-        let is_exact =
-            self.egress.guard.table().hosts().find(name, Some(port)).any(|rule| rule.is_exact);
+        let is_exact = self.egress.guard.table().hosts().is_exact(name, port);
         let others = self.egress.lookup(name).await.into_iter();
         let mut others =
             others.filter(|&it| it != self.meant.ip() && (is_exact || is_public(it))).peekable();
@@ -185,11 +206,7 @@ impl<'a> Connection<'a> {
             let fed = inspector.feed(&bytes, &mut out, |named| self.check(named));
             host.write_all(&out).await?;
             if fed == Err(Refusal::Unnamed) {
-                self.egress.refuse(
-                    &self.names[0],
-                    Some(self.meant.port()),
-                    Verdict::of(Reason::UnnamedHost),
-                );
+                self.refuse_unnamed();
             }
             fed.map_err(|_| io::ErrorKind::PermissionDenied)?;
         }
