@@ -5,6 +5,9 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
 /// Answers `/to/URL` with a redirect to the URL, and any other path with its page.
 pub struct Site {
     pub address: SocketAddr,
@@ -14,19 +17,17 @@ pub struct Site {
 impl Site {
     /// On a free port of a loopback address.
     pub fn on(ip: &str, page: &str) -> Self {
-        let listener = TcpListener::bind((ip, 0)).unwrap();
+        Self::at(ip, 0, page)
+    }
+
+    pub fn at(ip: &str, port: u16, page: &str) -> Self {
+        let listener = TcpListener::bind((ip, port)).unwrap();
         let site = Self { address: listener.local_addr().unwrap(), visits: Arc::default() };
         let (visits, page) = (site.visits.clone(), page.to_owned());
         thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let Ok((head, body)) = receive(&stream) else { continue };
-                let path = head.split(' ').nth(1).unwrap_or_default();
-                visits.lock().unwrap().push(format!("{path} {body}").trim_end().into());
-                let status = match path.strip_prefix("/to/") {
-                    Some(url) => format!("302 Found\r\nLocation: {url}"),
-                    None => "200 OK".into(),
-                };
-                let _ = send(&mut stream, &format!("HTTP/1.1 {status}"), &page);
+            for stream in listener.incoming().flatten() {
+                let (visits, page) = (visits.clone(), page.clone());
+                thread::spawn(move || answer(stream, &visits, &page));
             }
         });
         site
@@ -42,16 +43,39 @@ impl Site {
     }
 }
 
-/// A GET, or a POST if there is a body. It follows redirects.
+/// Keeps the connection alive for as long as the client does.
+fn answer(mut stream: TcpStream, visits: &Mutex<Vec<String>>, page: &str) -> io::Result<()> {
+    loop {
+        let (head, body) = receive(&stream)?;
+        let path = head.split(' ').nth(1).unwrap_or_default();
+        visits.lock().unwrap().push(format!("{path} {body}").trim_end().into());
+        let status = match path.strip_prefix("/to/") {
+            Some(url) => format!("302 Found\r\nLocation: {url}"),
+            None => "200 OK".into(),
+        };
+        write_message(&mut stream, &format!("HTTP/1.1 {status}"), page)?;
+    }
+}
+
+/// A GET, or a POST if there is a body. It follows redirects, and obeys `http_proxy`.
 pub fn fetch(url: &str, body: Option<&str>) -> io::Result<String> {
     let rest = url.strip_prefix("http://").ok_or_else(|| io::Error::other("not plain HTTP"))?;
     let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
-    let mut stream = match host.rsplit_once(':') {
-        Some((_, port)) if !port.ends_with(']') => TcpStream::connect(host),
-        _ => TcpStream::connect(format!("{host}:80")),
+    let proxy = std::env::var("http_proxy").unwrap_or_default();
+    let (next, target, credentials) = match proxy.strip_prefix("http://") {
+        None => (host, format!("/{path}"), String::new()),
+        Some(proxy) => {
+            let (user, proxy) = proxy.split_once('@').unwrap_or(("", proxy));
+            (proxy, url.into(), format!("\r\nProxy-Authorization: Basic {}", STANDARD.encode(user)))
+        }
+    };
+    let mut stream = match next.rsplit_once(':') {
+        Some((_, port)) if !port.ends_with(']') => TcpStream::connect(next),
+        _ => TcpStream::connect(format!("{next}:80")),
     }?;
     let method = if body.is_some() { "POST" } else { "GET" };
-    send(&mut stream, &format!("{method} /{path} HTTP/1.1\r\nHost: {host}"), body.unwrap_or(""))?;
+    let head = format!("{method} {target} HTTP/1.1\r\nHost: {host}{credentials}");
+    send(&mut stream, &head, body.unwrap_or(""))?;
     let (head, page) = receive(&stream)?;
     match header(&head, "location") {
         Some(url) => fetch(url, body),
@@ -60,9 +84,30 @@ pub fn fetch(url: &str, body: Option<&str>) -> io::Result<String> {
     }
 }
 
+/// See [`crate::request::Request::Talk`].
+pub fn talk(to: &str, messages: &[String]) -> io::Result<Vec<u8>> {
+    let mut stream = TcpStream::connect(to)?;
+    // A peer that has reset the connection already has no address, and the read will say so.
+    let peer = stream.peer_addr().map(|it| it.to_string()).unwrap_or_default();
+    let mut heard = format!("{peer}\n").into_bytes();
+    for message in messages {
+        stream.write_all(message.as_bytes())?;
+        let mut answer = [0; 4096];
+        match stream.read(&mut answer)? {
+            0 => return Err(io::Error::from_raw_os_error(libc::ENODATA)),
+            length => heard.extend(&answer[..length]),
+        }
+    }
+    Ok(heard)
+}
+
 pub fn send(stream: &mut TcpStream, head: &str, body: &str) -> io::Result<()> {
+    write_message(stream, &format!("{head}\r\nConnection: close"), body)
+}
+
+fn write_message(stream: &mut TcpStream, head: &str, body: &str) -> io::Result<()> {
     let length = body.len();
-    let whole = format!("{head}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{body}");
+    let whole = format!("{head}\r\nContent-Length: {length}\r\n\r\n{body}");
     stream.write_all(whole.as_bytes())
 }
 

@@ -17,6 +17,7 @@
 //! | `HCP_TEST_ENFORCER` | `bpf`, the default in a guest, or `landlock`, the default elsewhere |
 //! | `HCP_TEST_USER=ordinary` | root gives up its identity; in a guest, not for tests that need it |
 //! | `HCP_TEST_SEEDS` | the seeds of the differential test: a count, or `FROM..TO` |
+//! | `HCP_TEST_SLOW=1` | a guest also runs the tests of hosts that take minutes under emulation |
 
 pub mod act;
 mod audit;

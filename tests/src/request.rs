@@ -84,6 +84,9 @@ pub enum Request {
     Daemonize,
     /// `getpid` by way of the 32-bit entry point.
     ForeignCall,
+    /// Connects to `HOST:PORT`, and reads an answer to each message. The reply is a line with the
+    /// peer's address, then the answers. A name with no address gives `ENOENT`.
+    Talk(String, Vec<String>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 mod accuracy;
 mod bench;
 mod conformance;
+mod demo;
 mod ebpf;
 mod lint;
 mod setup;
@@ -30,6 +31,8 @@ enum Chore {
     Bench(bench::Options),
     /// Run the MCP conformance suite against a server, directly and through `hcp serve`
     Conformance(conformance::Options),
+    /// Show real servers at work, and a poisoned description failing to do harm
+    Demo(demo::Options),
     /// Rebuild the committed BPF object
     Ebpf {
         /// Write nothing: lint hcp-ebpf, and fail unless the rebuilt object is the committed one
@@ -58,6 +61,7 @@ fn run(chore: Chore) -> Result<ExitCode> {
         Chore::Accuracy(options) => accuracy::run(options)?,
         Chore::Bench(options) => return bench::run(options),
         Chore::Conformance(options) => return conformance::run(options),
+        Chore::Demo(options) => return demo::run(options),
         Chore::Ebpf { check: false } => ebpf::update()?,
         Chore::Ebpf { check: true } => ebpf::check()?,
         Chore::Lint => lint::run()?,

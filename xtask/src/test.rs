@@ -101,6 +101,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
 
 fn install(needs_guests: bool) -> Result<()> {
     setup::programs(&[
+        ("curl", "curl"),
         ("git", "git"),
         ("go", "golang-go"),
         ("javac", "default-jdk-headless"),
@@ -108,6 +109,7 @@ fn install(needs_guests: bool) -> Result<()> {
         ("npm", "npm"),
         ("/usr/bin/python3", "python3"),
     ])?;
+    setup::packages(&["iproute2", "nginx-light", "openssl", "postgresql", "tinyproxy-bin"])?;
     setup::packages(LIBBPF_NEEDS)?;
     peers::npm("@modelcontextprotocol/client")?;
     peers::npm("@modelcontextprotocol/server-everything")?;
