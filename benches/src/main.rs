@@ -2,8 +2,10 @@
 
 mod bench;
 mod calls;
+mod cases;
 mod figure;
 mod kernel;
+mod relay;
 mod starts;
 mod work;
 
@@ -24,12 +26,14 @@ const ROWS: &[(&str, Measure)] = &[
     ("call", calls::call),
     ("lease", calls::lease),
     ("bulk", calls::bulk),
+    ("relay", relay::relay),
 ];
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench", args_conflicts_with_subcommands = true)]
 struct Options {
-    /// The rows to measure; all of them unless given
+    /// The rows to measure; all of them unless given. `invariants` and `attacks` are tables, and
+    /// run only when named
     names: Vec<String>,
     /// Print one JSON object a line
     #[arg(long)]
@@ -37,6 +41,9 @@ struct Options {
     /// Count instructions only on this kernel: 6.1, 6.12 or 7.3. It repeats
     #[arg(long)]
     kernel: Vec<Kernel>,
+    /// Leave the `bpf` column out of `attacks`, which needs a virtual machine
+    #[arg(long)]
+    no_vm: bool,
     /// Use unoptimised builds, whose figures mean nothing
     #[arg(long)]
     debug: bool,
@@ -45,17 +52,20 @@ struct Options {
 }
 
 fn main() -> Result<()> {
-    let Options { names, json, kernel, work, debug: _ } = Options::parse();
+    let Options { names, json, kernel, no_vm, work, debug: _ } = Options::parse();
     if let Some(work) = work {
         return work.run();
     }
     let known = || kernel::ROWS.iter().copied().chain(ROWS.iter().map(|(name, _)| *name));
+    let known = || known().chain(cases::TABLES);
     if let Some(name) = names.iter().find(|name| !known().any(|it| it == *name)) {
         bail!("there is no row `{name}`; use one of: {}", known().collect::<Vec<_>>().join(", "));
     }
     let is_wanted = |name: &str| names.is_empty() || names.iter().any(|it| it == name);
     let bench = Bench::new()?;
     let in_guest: Vec<_> = kernel::ROWS.iter().copied().filter(|name| is_wanted(name)).collect();
+    let guest = (!no_vm).then(|| kernel.first().copied().unwrap_or(Kernel::V6_12));
+    cases::run(&bench, &names, guest, json)?;
     let kernels = if kernel.is_empty() { Kernel::ALL.into() } else { kernel };
     for kernel in kernels.into_iter().filter(|_| !in_guest.is_empty()) {
         kernel::measure(&bench, kernel, &in_guest)?.iter().for_each(|figure| figure.print(json));

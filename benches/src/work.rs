@@ -31,6 +31,10 @@ pub enum Work {
     Serve,
     #[command(hide = true)]
     Guest { kernel: String, rows: Vec<String> },
+    #[command(hide = true, subcommand)]
+    RelayPart(crate::relay::Part),
+    #[command(hide = true)]
+    AttacksInGuest,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -55,6 +59,8 @@ impl Work {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Serve => serve(),
+            Self::RelayPart(part) => part.run(),
+            Self::AttacksInGuest => crate::cases::attacks::in_guest(),
             Self::Guest { kernel, rows } => crate::kernel::in_guest(&kernel, &rows),
             Self::Work { kind, path, landlock } => {
                 landlock.as_deref().map_or(Ok(()), restrict)?;

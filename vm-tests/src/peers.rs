@@ -13,6 +13,7 @@ use crate::dirs;
 use crate::tool::{self, CommandExt};
 
 const NPM_VERSIONS: &[(&str, &str)] = &[
+    ("@anthropic-ai/sandbox-runtime", "0.0.78"),
     ("@modelcontextprotocol/conformance", "0.2.0-alpha.12"),
     ("@modelcontextprotocol/client", "2.6.0"),
     ("@modelcontextprotocol/server-everything", "2026.8.31"),
