@@ -117,7 +117,10 @@ impl<'a> Connection<'a> {
             }
         });
         let mut used = lock(&self.used);
-        if !verdict.allows() {
+        if !verdict.allows() && name.parse::<IpAddr>().is_ok() {
+            // The log would give the address its name, and advise a grant that is there already.
+            self.refuse_unnamed();
+        } else if !verdict.allows() {
             self.egress.refuse(&name, Some(self.meant.port()), verdict);
         } else if !used.contains(&name) && used.len() < 64 {
             used.push(name);
