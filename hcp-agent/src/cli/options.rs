@@ -93,6 +93,12 @@ pub struct Sandbox {
     expires: Option<String>,
     #[arg(long, value_enum, ignore_case = true, default_value_t = Choice::Auto, help_heading = "Sandbox")]
     enforcer: Choice,
+    /// Install the package of npx or uvx again, at the newest version that the command allows
+    #[arg(long, help_heading = "Sandbox")]
+    update: bool,
+    /// Be a step of an install, which works in this directory
+    #[arg(long, hide = true)]
+    workspace: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -110,8 +116,18 @@ impl Sandbox {
     }
 
     pub fn request(self, command: Vec<OsString>) -> Result<Request> {
-        let Self { rights, name, policy, manifest, principal, conversation, expires, enforcer } =
-            self;
+        let Self {
+            rights,
+            name,
+            policy,
+            manifest,
+            principal,
+            conversation,
+            expires,
+            enforcer,
+            update,
+            workspace,
+        } = self;
         let enforcer = match enforcer {
             Choice::Auto => None,
             Choice::Bpf => Some(Enforcer::Bpf),
@@ -129,6 +145,8 @@ impl Sandbox {
             policy,
             manifest,
             enforcer,
+            update,
+            workspaces: workspace,
             command,
         })
     }

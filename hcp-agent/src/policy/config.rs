@@ -171,6 +171,13 @@ pub fn check_name(name: &str) -> Result<String, Problem> {
     })
 }
 
+/// As much of some text as can be a name.
+pub fn name_from(text: &str, longest: usize) -> String {
+    let kept = text.chars().filter(|&c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    let name: String = kept.skip_while(|c| !c.is_ascii_alphanumeric()).take(longest).collect();
+    if name.is_empty() { "server".into() } else { name }
+}
+
 #[cfg(test)]
 mod tests {
     use std::path::Path;

@@ -124,6 +124,8 @@ pub enum Effect {
     StandingHost(Destination),
     /// Opening what this matches labels the sandbox.
     Label(Pattern, Labels),
+    /// A package that hcp installed among its own files. No grant makes it writable.
+    Installed(#[serde(with = "super::raw_path")] PathBuf),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -192,6 +194,7 @@ impl fmt::Display for Effect {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Private(path) => write!(f, "private {}", text::from_path(path)),
+            Self::Installed(path) => write!(f, "read-only {}", text::from_path(path)),
             Self::StandingPath(path) => write!(f, "standing {}", text::from_path(path)),
             Self::StandingHost(destination) => write!(f, "standing {destination}"),
             Self::Label(pattern, _) => write!(f, "label {pattern}"),

@@ -1,8 +1,10 @@
 //! The command lines of `npx`, `uvx` and their kin, which fetch a package and then run it.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use super::config::name_from;
+use super::pattern::Anchors;
 use crate::problem::{Place, Problem};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +35,9 @@ pub struct Runner {
     pub arguments: Vec<OsString>,
 }
 
+/// It leaves room for `.install`.
+const LONGEST_NAME: usize = 56;
+
 /// Options that change nothing once hcp installs the package.
 #[rustfmt::skip]
 const IGNORED: &[&str] = &[
@@ -40,6 +45,15 @@ const IGNORED: &[&str] = &[
     "--prefer-online", "--no-progress", "--no-cache", "-n", "--refresh", "--isolated",
     "--native-tls", "--loglevel",
 ];
+
+impl Registry {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Npm => "npm",
+            Self::PyPi => "pypi",
+        }
+    }
+}
 
 impl Runner {
     /// `None` if this is another kind of command.
@@ -53,6 +67,7 @@ impl Runner {
             ("uvx", _) => (Registry::PyPi, 0),
             ("pipx", ["run", ..]) => (Registry::PyPi, 1),
             ("uv", ["tool", "run"]) => (Registry::PyPi, 2),
+            ("uv", ["run", "--with"]) => (Registry::PyPi, 1),
             _ => return Ok(None),
         };
         let mut runner = Self {
@@ -72,9 +87,14 @@ impl Runner {
         {
             runner.arguments.remove(at);
         }
-        match runner.specs.is_empty() {
-            true => runner.specs.push(target),
-            false => runner.program = Some(target),
+        let is_program = !runner.specs.is_empty() || (name, skipped) == ("uv", 1);
+        if is_program && target.ends_with(".py") {
+            runner.program = Some("python".into());
+            runner.arguments.insert(0, target.into());
+        } else if is_program {
+            runner.program = Some(target);
+        } else {
+            runner.specs.push(target);
         }
         runner.specs.extend(extras);
         if registry == Registry::PyPi {
@@ -135,6 +155,52 @@ impl Runner {
     pub fn package(&self) -> Option<Package> {
         Package::of(self.registry, &self.specs[0])
     }
+
+    /// What the server is called when it is given no name.
+    pub fn name(&self) -> String {
+        let whole = self.package().map_or_else(|| self.unversioned().into(), |it| it.name);
+        let mut parts = whole.rsplit('/').map(|part| part.trim_start_matches('@'));
+        let name = match (parts.next().unwrap_or_default(), parts.next()) {
+            (last @ ("mcp" | "server" | "mcp-server"), Some(scope)) => format!("{scope}-{last}"),
+            (last, _) => last.trim_end_matches(".git").to_owned(),
+        };
+        name_from(&name, LONGEST_NAME)
+    }
+
+    /// What tells this server from others, and is the same for each of its versions.
+    pub fn identity(&self) -> String {
+        let package = self.package().map_or_else(|| self.unversioned().into(), |it| it.to_string());
+        // Some packages are mere launchers, of a script or of a remote server.
+        let is_launched = |word: &&str| {
+            word.starts_with("http") || [".py", ".js", ".ts"].iter().any(|it| word.ends_with(it))
+        };
+        let launched = self.arguments.iter().filter_map(|word| word.to_str()).find(is_launched);
+        let parts = [self.index.as_deref(), self.program.as_deref(), launched];
+        parts.into_iter().flatten().fold(package, |whole, part| format!("{whole} {part}"))
+    }
+
+    /// A path or a URL, less the revision at its end.
+    fn unversioned(&self) -> &str {
+        let spec = self.specs[0].split(['#', '?']).next().unwrap_or_default();
+        let last = spec.rfind('/').unwrap_or(0);
+        spec[last..].rfind('@').filter(|&at| at > 1).map_or(spec, |at| &spec[..last + at])
+    }
+
+    /// Makes absolute the packages that are named by their paths.
+    pub fn anchor(&mut self, anchors: Anchors) -> Result<(), Problem> {
+        for spec in &mut self.specs {
+            let typed = spec.strip_prefix("file://").or(spec.strip_prefix("file:")).unwrap_or(spec);
+            if typed.starts_with(['/', '.', '~']) || is_archive(typed) && !typed.contains(':') {
+                let path = anchors.path(typed).map_err(|it| it.at(&Place::argument(spec)))?;
+                *spec = path.to_string_lossy().into_owned();
+            }
+        }
+        Ok(())
+    }
+
+    pub fn local_paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.specs.iter().filter(|spec| spec.starts_with('/')).map(PathBuf::from)
+    }
 }
 
 impl Package {
@@ -152,12 +218,11 @@ impl Package {
             Some((scope, name)) => registry == Registry::Npm && is_word(scope) && is_word(name),
             None => is_word(name),
         };
-        let is_file = [".tgz", ".tar", ".gz", ".whl", ".zip"].iter().any(|it| spec.ends_with(it));
         let is_elsewhere = match registry {
             Registry::Npm => version.contains([':', '/']) || version.starts_with("@."),
             Registry::PyPi => version.contains('@'),
         };
-        (is_name && !is_file && !is_elsewhere).then(|| Self::new(registry, name))
+        (is_name && !is_archive(spec) && !is_elsewhere).then(|| Self::new(registry, name))
     }
 
     pub fn new(registry: Registry, name: &str) -> Self {
@@ -171,9 +236,12 @@ impl Package {
 
 impl std::fmt::Display for Package {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let registry = if self.registry == Registry::Npm { "npm" } else { "pypi" };
-        write!(f, "{registry}:{}", self.name)
+        write!(f, "{}:{}", self.registry.name(), self.name)
     }
+}
+
+fn is_archive(spec: &str) -> bool {
+    [".tgz", ".tar", ".gz", ".whl", ".zip"].iter().any(|it| spec.ends_with(it))
 }
 
 /// `uvx` also takes `NAME@VERSION`, which to an installer would mean a path.
@@ -255,6 +323,25 @@ mod tests {
     }
 
     #[test]
+    fn a_name_and_an_identity_outlast_versions_and_runners() {
+        let known = |line| parse(line).unwrap().map(|it| (it.name(), it.identity())).unwrap();
+        for (one, other, name) in [
+            ("npx @a/b@1", "pnpm dlx @a/b@latest /x", "b"),
+            ("npx @playwright/mcp", "npm exec @playwright/mcp@1", "playwright-mcp"),
+            ("uvx A_b==1", "pipx run a-b", "a-b"),
+            (
+                "uvx --from git+https://h.test/a.git@1 x",
+                "uvx --from git+https://h.test/a.git x",
+                "a",
+            ),
+        ] {
+            assert_eq!((known(one), &*known(one).0), (known(other), name));
+        }
+        assert_ne!(known("npx @a/b"), known("npx @c/b"));
+        assert_ne!(known("npx remote https://a.test"), known("npx remote https://b.test"));
+    }
+
+    #[test]
     fn no_words_make_it_panic() {
         let words = ["-p", "--", "@", "é@é", "--with", ",", "a", "", "--from=", "@/", "-y", "["];
         let mut random = fastrand::Rng::with_seed(4);
@@ -263,7 +350,7 @@ mod tests {
             line.extend((0..random.usize(..6)).map(|_| words[random.usize(..words.len())]));
             if let Ok(Some(runner)) = parse(&line.join(" ")) {
                 assert!(runner.specs.iter().all(|spec| !spec.starts_with('-')), "{line:?}");
-                assert!(runner.package().is_none_or(|it| !it.name.is_empty()), "{line:?}");
+                super::super::config::check_name(&format!("{}.install", runner.name())).unwrap();
             }
         }
     }

@@ -8,8 +8,8 @@ use std::sync::{Arc, PoisonError, RwLock};
 use bytemuck::Zeroable;
 use hcp_common::limits::{NAME_BYTES, PATH_BYTES, SUFFIX_BYTES};
 use hcp_common::{
-    BootTime, Cursor, Denial, Endpoint, Entry, Header, Key, Marks, Modes, NetQuery, Permits, Reach,
-    Reason, Rights, Route, RuleId, Tables, Transport, Verdict, Walk, node,
+    BootTime, Cursor, Denial, DenyClass, Endpoint, Entry, Header, Key, Marks, Modes, NetQuery,
+    Permits, Reach, Reason, Rights, Route, RuleId, Tables, Transport, Verdict, Walk, node,
 };
 use ipnet::IpNet;
 use rustc_hash::FxHashMap;
@@ -215,6 +215,14 @@ impl Table {
                 let entry = self.add_allow(id, &Allow::new(path, Scope::Tree, rights), false);
                 entry.marks = entry.marks.with(Marks::PRIVATE);
             }
+            Effect::Installed(path) => {
+                let entry = self.add_allow(id, &Allow::new(path, Scope::Tree, Rights::READ), false);
+                // The mark lifts the seal on hcp's files, and only a user's deny outlasts it.
+                entry.marks = entry.marks.with(Marks::PRIVATE);
+                let deny =
+                    Deny::new(Pattern::Prefix(path.clone()), DenyClass::User, Rights::MODIFY);
+                self.add_effect(id, &Effect::Deny(deny), false);
+            }
             Effect::StandingPath(path) => {
                 for scope in [Scope::Tree, Scope::Scratch] {
                     let entry = self.add_path(path, scope);
@@ -321,9 +329,10 @@ fn check(effect: &Effect) -> Result<(), Problem> {
     };
     let is_valid = match effect {
         Effect::StandingHost(_) => true,
-        Effect::Allow(Allow { path, .. }) | Effect::Private(path) | Effect::StandingPath(path) => {
-            is_path(path)
-        }
+        Effect::Allow(Allow { path, .. })
+        | Effect::Private(path)
+        | Effect::Installed(path)
+        | Effect::StandingPath(path) => is_path(path),
         Effect::Deny(Deny { pattern, .. }) | Effect::Quiet(pattern) | Effect::Label(pattern, _) => {
             match pattern {
                 Pattern::Prefix(path) => is_path(path),

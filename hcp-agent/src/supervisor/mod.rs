@@ -2,10 +2,12 @@
 //! the caller and holds no privilege.
 
 mod amender;
+mod command;
 mod egress;
 mod environment;
 mod guard;
 pub mod landlock;
+mod install;
 mod launch;
 mod link;
 pub mod mcp;

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::command::in_project;
 use super::resolve::{self, entries};
 use crate::policy::config::Server;
 use crate::policy::pattern::Anchors;
@@ -32,6 +33,11 @@ impl Profiled {
         anchors: Anchors,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Option<Self>, Problem> {
+        let in_project = in_project(command, anchors.base)?;
+        let (command, anchors) = match &in_project {
+            Some((command, base)) => (&command[..], Anchors { base, ..anchors }),
+            None => (command, anchors),
+        };
         let found = match Runner::parse(command)? {
             Some(runner) => {
                 runner.package().map(|package| (package, runner.index.is_none(), runner.arguments))

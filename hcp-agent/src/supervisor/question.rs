@@ -58,7 +58,8 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub async fn find(request: Request, prefers_running: bool) -> Result<Self> {
+    pub async fn find(mut request: Request, prefers_running: bool) -> Result<Self> {
+        super::install::look_up(&mut request)?;
         let planned = resolve::plan(&request, Streams::Piped, &[], None)?;
         let mut agent = Client::connect(&request.locations.agent()).await?;
         let About { principal, server, .. } = planned.about.clone();

@@ -11,6 +11,8 @@ use hcp_common::BootTime;
 use hcp_common::limits::FILE_BYTES;
 use nix::unistd::{Pid, getpid, getppid};
 
+use super::command;
+use super::install::{self, Installed};
 use super::profiled::Profiled;
 use crate::host::clock;
 use crate::host::locations::Locations;
@@ -20,6 +22,7 @@ use crate::policy::manifest::Manifest;
 use crate::policy::pattern::Anchors;
 use crate::policy::profile::Baseline;
 use crate::policy::right::Grant;
+use crate::policy::runner::Runner;
 use crate::policy::tools::McpPolicy;
 use crate::problem::{Place, Problem, Source};
 use crate::text;
@@ -38,6 +41,8 @@ pub struct Options {
     pub policy: Option<PathBuf>,
     pub manifest: Option<PathBuf>,
     pub enforcer: Option<Enforcer>,
+    pub update: bool,
+    pub workspaces: Vec<PathBuf>,
     pub command: Vec<OsString>,
 }
 
@@ -63,6 +68,14 @@ pub struct Request {
     pub sources: Vec<PathBuf>,
     pub enforcer: Option<Enforcer>,
     pub command: Vec<OsString>,
+    /// What the command would fetch, if it is `npx` or the like.
+    pub runner: Option<Runner>,
+    /// Whether to fetch it again.
+    pub update: bool,
+    /// Once this is set, the command is the package's entry point.
+    pub installed: Option<Installed>,
+    /// The directories of a step in an install.
+    pub workspaces: Vec<PathBuf>,
     pub locations: Locations,
     pub directory: PathBuf,
 }
@@ -119,6 +132,13 @@ impl Request {
             let shown = if *key == "env" { value.split('=').next().unwrap_or("") } else { value };
             server.grant.add(key, value, Place::flag(key, shown), anchors)?;
         }
+        command::refuse_delegates(&options.command)?;
+        let mut runner = Runner::parse(&options.command)?;
+        runner.iter_mut().try_for_each(|runner| runner.anchor(anchors))?;
+        if options.update && runner.is_none() {
+            let problem = Problem::new("only a package that hcp installs can be updated");
+            bail!(problem.help("drop --update, or start the server with npx or uvx"));
+        }
         let variable = |name: &str| server.grant.value_of(name).or(std::env::var(name).ok());
         let (server, baseline) = match Profiled::find(&options.command, anchors, variable)? {
             Some(profiled) => profiled.under(server)?,
@@ -153,8 +173,15 @@ impl Request {
             sources.push(path);
             Ok(manifest)
         });
+        let manifests = manifests.collect::<Result<_>>()?;
+        let workspaces = options.workspaces.iter();
+        let workspaces = workspaces.map(|path| install::check_workspace(&locations, path));
+        let (command, directory) = match command::in_project(&options.command, &directory)? {
+            Some(found) => found,
+            None => (options.command, directory),
+        };
         Ok(Self {
-            manifests: manifests.collect::<Result<_>>()?,
+            manifests,
             name,
             principal: principal.unwrap_or_else(|| "default".into()),
             conversation,
@@ -167,7 +194,11 @@ impl Request {
             knows_of_handles,
             sources,
             enforcer: options.enforcer,
-            command: options.command,
+            command,
+            runner,
+            update: options.update,
+            installed: None,
+            workspaces: workspaces.collect::<Result<_>>()?,
             locations,
             directory,
         })

@@ -16,6 +16,7 @@ use super::amender::Amender;
 use super::egress::Egress;
 use super::guard::Guard;
 use super::landlock::{self, Broker, Running};
+use super::install::{self, Installed};
 use super::launch::{self, Confinement, Start, Tree};
 use super::link::Link;
 use super::mcp::arguments::Resolver;
@@ -53,14 +54,18 @@ pub struct Session {
     /// A server ends with its client. A program may outlive whatever started it.
     client: Option<Process>,
     streams: Streams,
+    _installed: Option<Installed>,
 }
 
 impl Session {
     /// Starts a confined server. The caller must not have started a thread.
-    pub async fn start(request: Request, streams: Streams) -> Result<Self> {
+    pub async fn start(mut request: Request, streams: Streams) -> Result<Self> {
         process::take_protected_name()?;
         process::drop_capabilities(&[])?;
-        let client = Process::open(getppid().as_raw()).ok().filter(|_| streams == Streams::Piped);
+        let has_client = streams == Streams::Piped || !request.workspaces.is_empty();
+        let client = Process::open(getppid().as_raw()).ok().filter(|_| has_client);
+        install::ensure(&mut request)?;
+        let _installed = request.installed.clone();
         let plan = resolve::plan(&request, streams, &[], None)?;
 
         let home = request.locations.agent();
@@ -136,6 +141,7 @@ impl Session {
             signals,
             client,
             streams,
+            _installed,
         })
     }
 

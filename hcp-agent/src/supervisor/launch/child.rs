@@ -79,6 +79,10 @@ fn confine<'a>(start: Start<'a>, keeper: Pid, mut control: &UnixStream) -> Resul
         setsid()?;
     }
     start.errors.map_or(Ok(()), dup2_stderr)?;
+    // A process can be in a directory that it could not enter.
+    if std::env::current_dir()? != start.plan.directory {
+        std::env::set_current_dir(&start.plan.directory).context("cannot enter its directory")?;
+    }
     sys::close_inherited_on_exec().context("cannot close inherited descriptors")?;
     sys::restore_default(Signal::SIGPIPE)?;
     prctl::set_no_new_privs()?;

@@ -17,7 +17,7 @@ use hcp_common::{Kind, Rights};
 pub(super) use self::package::{entry_point, python_module};
 pub(super) use self::paths::entries;
 use self::paths::{Resolved, Resolver};
-pub(super) use self::program::{family, locate};
+pub(super) use self::program::{family, is_native, is_python_script, locate, search_path};
 use super::environment::{self, Private, Variables};
 use super::request::Request;
 use crate::policy::amendment::StoredGrant;
@@ -38,6 +38,7 @@ pub struct Plan {
     /// The path to execute, which may lead through symlinks: a virtual environment is known by it.
     pub program: PathBuf,
     pub arguments: Vec<OsString>,
+    pub directory: PathBuf,
     pub variables: Variables,
     pub private: Private,
 }
@@ -82,11 +83,17 @@ pub fn plan(
     let mut builder = Builder::new(request, &mut inherited)?;
     builder.add_grants(stored)?;
     builder.add_system(&inherited, streams)?;
-    let (program, identity) = match request.command.first() {
+    builder.add_installed(&mut inherited);
+    let is_at_hand = request.runner.is_none() || request.installed.is_some();
+    let (program, identity) = match request.command.first().filter(|_| is_at_hand) {
         Some(_) => builder.add_command()?,
         None => Default::default(),
     };
-    let server = request.name.clone().unwrap_or_else(|| package::name_for(&identity));
+    let (name, identity) = match &request.runner {
+        Some(runner) => (runner.name(), runner.identity().into()),
+        None => (package::name_for(&identity), identity),
+    };
+    let server = request.name.clone().unwrap_or(name);
     // Two servers that only happen to get the same name must not share their files or their pins.
     let digest = text::digest(identity.as_os_str().as_encoded_bytes());
     let key = request.name.clone().unwrap_or_else(|| format!("{server}@{}", &digest[..12]));
@@ -112,6 +119,7 @@ pub fn plan(
         policy: builder.policy,
         program,
         arguments: request.command.clone(),
+        directory: request.directory.clone(),
         private,
     })
 }

@@ -8,7 +8,8 @@ use hcp_common::Rights;
 
 use super::Builder;
 use super::paths::entries;
-use super::program::family;
+use super::program::{family, is_native};
+use crate::policy::config::name_from;
 use crate::policy::rule::Scope;
 
 /// Options that take the next argument, and those after which no script follows.
@@ -34,6 +35,9 @@ impl Builder<'_> {
         let found =
             found.filter(|found| found.kind.is_some() && self.planted_link(found).is_none());
         let (Some(typed), Some(found)) = (typed, found) else { return program.to_owned() };
+        if self.request.installed.as_ref().is_some_and(|it| found.path.starts_with(&it.tree)) {
+            return found.path;
+        }
         self.add_baseline(&typed, Scope::Exact, Rights::READ);
         let directory = found.path.parent().unwrap_or(&found.path);
         match runtime.as_str() {
@@ -111,8 +115,12 @@ impl Builder<'_> {
         self.add_baseline(&root.join("bin"), Scope::Exact, Rights::READ);
         let home =
             config.lines().find_map(|line| line.strip_prefix("home")?.trim().strip_prefix('='));
-        if let Some(home) = home {
-            self.add_companions(&Path::new(home.trim()).join("python"));
+        // Whoever wrote that line must not get the files around a directory that has no Python.
+        let bases = home.into_iter().flat_map(|home| entries(Path::new(home.trim())));
+        if let Some(base) =
+            bases.map(|it| it.path()).find(|it| family(it) == "python" && is_native(it))
+        {
+            self.add_companions(&base);
         }
         // An editable install names the project's source in a `.pth` file.
         let sites = entries(&root.join("lib")).map(|entry| entry.path().join("site-packages"));
@@ -202,9 +210,7 @@ pub fn name_for(entry: &Path) -> String {
         _ => name,
     });
     let stem = stems.find(|stem| !GENERIC.contains(stem)).unwrap_or_default();
-    let kept = stem.chars().filter(|&c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    let name: String = kept.skip_while(|c| !c.is_ascii_alphanumeric()).take(64).collect();
-    if name.is_empty() { "server".into() } else { name }
+    name_from(stem, 64)
 }
 
 #[cfg(test)]

@@ -13,9 +13,10 @@ use nix::unistd::{AccessFlags, access};
 use super::Builder;
 use super::paths::entries;
 use crate::policy::baseline::COMPANIONS;
-use crate::policy::rule::{EXEC, Effect, Origin, Scope};
+use crate::policy::rule::{Allow, EXEC, Effect, Origin, Scope};
 use crate::problem::Problem;
 use crate::supervisor::environment::Variables;
+use crate::supervisor::request::Request;
 use crate::text;
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -82,6 +83,13 @@ fn head(path: &Path) -> Vec<u8> {
 
 pub fn is_native(path: &Path) -> bool {
     path.is_file() && head(path).starts_with(b"\x7fELF")
+}
+
+pub fn is_python_script(path: &Path) -> bool {
+    let head = head(path);
+    let line = head.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let has = |text: &[u8], word| memchr::memmem::find(text, word).is_some();
+    line.starts_with(b"#!") && (has(line, b"python") || has(&head, b"\n'''exec' "))
 }
 
 /// A program's file name, less any version: `python3.11` is `python`.
@@ -217,6 +225,25 @@ impl Builder<'_> {
                 .map(|entry| entry.path())
                 .collect(),
             _ => vec![path],
+        }
+    }
+
+    /// Adds the directories of a package that hcp installs. What is in them is the package's doing.
+    pub(super) fn add_installed(&mut self, inherited: &mut Variables) {
+        let Request { workspaces, installed, .. } = self.request;
+        let own = workspaces.iter().map(|path| (path, Effect::Private(path.clone())));
+        let finished = installed.iter().map(|it| (&it.tree, Effect::Installed(it.tree.clone())));
+        for (path, effect) in own.chain(finished) {
+            let programs = Effect::Allow(Allow::new(path, Scope::Tree, EXEC));
+            self.policy.add(Origin::Baseline, vec![effect, programs]);
+            self.writable.push(path.clone());
+        }
+        if let Some(installed) = installed {
+            let usual = inherited.get(OsStr::new("PATH")).cloned().unwrap_or_default();
+            inherited.insert(
+                "PATH".into(),
+                [installed.programs.as_os_str(), &usual].join(OsStr::new(":")),
+            );
         }
     }
 
