@@ -4,6 +4,7 @@ mod bench;
 mod calls;
 mod cases;
 mod figure;
+mod installs;
 mod kernel;
 mod relay;
 mod starts;
@@ -22,6 +23,7 @@ type Measure = fn(&Bench) -> Result<Vec<Figure>>;
 const ROWS: &[(&str, Measure)] = &[
     ("start", starts::start),
     ("server", starts::server),
+    ("npx", installs::npx),
     ("broker", starts::broker),
     ("call", calls::call),
     ("lease", calls::lease),

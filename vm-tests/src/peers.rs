@@ -19,14 +19,25 @@ const NPM_VERSIONS: &[(&str, &str)] = &[
     ("@modelcontextprotocol/server-everything", "2026.8.31"),
     ("@modelcontextprotocol/server-filesystem", "2026.8.31"),
     ("@modelcontextprotocol/server-memory", "2026.8.31"),
+    ("@playwright/mcp", "0.0.88"),
 ];
 
 const PIP_VERSIONS: &[(&str, &str)] = &[
     ("mcp", "2.4.1"),
     ("mcp-server-fetch", "2026.10.24"),
     ("mcp-server-git", "2026.10.19"),
+    ("mcp-server-sqlite", "2025.4.25"),
     ("mcp-server-time", "2026.10.19"),
+    ("uv", "0.14.0"),
 ];
+
+/// Installs each server that has a profile, and uv.
+pub fn for_tests() -> Result<()> {
+    let mut servers =
+        NPM_VERSIONS.iter().filter(|(name, _)| name.contains("/server-") || name.ends_with("/mcp"));
+    servers.try_for_each(|(name, _)| npm(name).map(drop))?;
+    PIP_VERSIONS.iter().try_for_each(|(name, _)| pip(name).map(drop))
+}
 
 /// Returns the prefix, which holds `node_modules/PACKAGE` and `node_modules/.bin`.
 pub fn npm(package: &str) -> Result<PathBuf> {
@@ -48,6 +59,8 @@ pub fn pip(package: &str) -> Result<PathBuf> {
             .args(["-m", "pip", "--python"])
             .arg(dir.join("bin/python"))
             .args(["install", &format!("{package}=={version}")])
+            // It sets no upper bound, and does not start with the next major version.
+            .args((package == "mcp-server-sqlite").then_some("mcp<2"))
             .read()
             .context("this needs python3 with pip 22.3 or later")
     })

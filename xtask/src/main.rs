@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod bench;
+mod compat;
 mod conformance;
 mod demo;
 mod ebpf;
@@ -33,6 +34,8 @@ enum Chore {
     Conformance(conformance::Options),
     /// Show real servers at work, and a poisoned description failing to do harm
     Demo(demo::Options),
+    /// Start popular servers confined, and write docs/compatibility.md
+    Compat(compat::Options),
     /// Rebuild the committed BPF object
     Ebpf {
         /// Write nothing: lint hcp-ebpf, and fail unless the rebuilt object is the committed one
@@ -62,6 +65,7 @@ fn run(chore: Chore) -> Result<ExitCode> {
         Chore::Bench(options) => return bench::run(options),
         Chore::Conformance(options) => return conformance::run(options),
         Chore::Demo(options) => return demo::run(options),
+        Chore::Compat(options) => compat::run(options)?,
         Chore::Ebpf { check: false } => ebpf::update()?,
         Chore::Ebpf { check: true } => ebpf::check()?,
         Chore::Lint => lint::run()?,

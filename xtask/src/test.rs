@@ -101,6 +101,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
 
 fn install(needs_guests: bool) -> Result<()> {
     setup::programs(&[
+        ("/usr/lib/chromium/chromium", "chromium"),
         ("curl", "curl"),
         ("git", "git"),
         ("go", "golang-go"),
@@ -114,10 +115,11 @@ fn install(needs_guests: bool) -> Result<()> {
     peers::npm("@modelcontextprotocol/client")?;
     peers::npm("@modelcontextprotocol/server-everything")?;
     peers::pip("mcp")?;
+    setup::packages(&["python3-pip", "python3-venv"])?;
     if needs_guests {
         setup::vm()?;
     }
-    peers::npm("@modelcontextprotocol/server-filesystem").map(drop)
+    peers::for_tests()
 }
 
 /// Gives a pass for each test program, labelled with its name.

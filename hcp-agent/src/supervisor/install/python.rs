@@ -18,19 +18,19 @@ pub const PROGRAMS: &str = "bin";
 #[rustfmt::skip]
 const PIP_KEPT: &[&str] = &[
     "index-url", "extra-index-url", "no-index", "find-links", "trusted-host", "cert", "client-cert",
-    "default-timeout", "timeout", "retries",
+    "default-timeout", "timeout", "retries", "only-binary",
 ];
 /// How the names of uv's variables start.
 #[rustfmt::skip]
 const UV_KEPT: &[&str] = &[
     "UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_NO_INDEX", "UV_FIND_LINKS",
     "UV_INSECURE_HOST", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_HTTP_", "UV_EXCLUDE_NEWER",
-    "UV_PRERELEASE",
+    "UV_PRERELEASE", "UV_NO_BUILD",
 ];
 #[rustfmt::skip]
 const UV_FILE_KEPT: &[&str] = &[
     "index", "index-url", "extra-index-url", "index-strategy", "no-index", "find-links",
-    "allow-insecure-host", "native-tls", "system-certs", "exclude-newer", "prerelease",
+    "allow-insecure-host", "native-tls", "system-certs", "exclude-newer", "prerelease", "no-build",
 ];
 /// The run phase cannot write bytecode. A file that does not compile is no reason to fail.
 const COMPILE: &str = "import compileall; compileall.compile_dir('lib', quiet=2, workers=0)";

@@ -1,4 +1,10 @@
-//! `hcp run`, with a real server.
+//! `hcp run`, with real servers.
+
+mod commands;
+mod installs;
+mod profiles;
+mod registry;
+mod sdk;
 
 use hcp_tests::prelude::*;
 
@@ -10,6 +16,7 @@ fn messages_pass_whole_and_the_server_ends_with_its_input(w: &World) {
     assert!(client.finish().success());
 }
 
+/// With `exec` there is no MCP layer, so the kernel alone holds it.
 #[apply(test!)]
 fn the_filesystem_server_works_in_its_project_and_nowhere_else(w: &World) {
     let installed = hcp_vm::peers::npm("@modelcontextprotocol/server-filesystem");
@@ -18,7 +25,7 @@ fn the_filesystem_server_works_in_its_project_and_nowhere_else(w: &World) {
     let at = |path: &str| w.home.join(path);
 
     // The server itself would allow the whole home.
-    let mut client = Client::start(w.sandbox("run", "--write app").arg(program).arg(&w.home));
+    let mut client = Client::start(w.exec("--write app").arg(program).arg(&w.home));
     let mut call = |tool, path, mut arguments: Value| {
         arguments["path"] = json!(at(path));
         client.call(tool, arguments)
