@@ -77,12 +77,20 @@ fn interpreter(site: &Site, uv: Option<&Path>) -> Result<PathBuf, Problem> {
             ask(uv, &Vec::from_iter(find.chain(wanted))).map(PathBuf::from)
         }
         (None, Some(name)) => site.find(name).or_else(|| site.find(&format!("python{name}"))),
-        (None, None) => site.find("python3"),
+        // The first may be that of a virtual environment with no pip.
+        (None, None) => {
+            let mut candidates = site.search().into_iter().map(|entry| entry.join("python3"));
+            candidates.find(|python| ask(python, &["-c", "import pip, venv"]).is_some())
+        }
     };
     found.ok_or_else(|| {
         let wanted = wanted.unwrap_or("3");
+        let help = match uv {
+            Some(_) => format!("install it with `uv python install {wanted}`"),
+            None => "install it with pip 22.3 or later, or install uv".into(),
+        };
         Problem::new(format!("installing {} needs Python {wanted}", site.runner.name()))
-            .help(format!("install it, for example with `uv python install {wanted}`"))
+            .help(help)
             .with_status(Problem::NOT_FOUND)
     })
 }

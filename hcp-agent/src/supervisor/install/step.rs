@@ -55,6 +55,10 @@ impl<'a> Site<'a> {
         beside.and_then(|path| locate(&path)).or_else(|| locate(name.as_ref()))
     }
 
+    pub fn search(&self) -> Vec<PathBuf> {
+        resolve::search_path(&mut std::env::vars_os().collect(), &self.request.directory)
+    }
+
     pub fn require(&self, name: &str) -> Result<PathBuf, Problem> {
         self.find(name).ok_or_else(|| {
             Problem::new(format!("installing {} needs `{name}`", self.runner.name()))
@@ -75,9 +79,7 @@ impl<'a> Site<'a> {
         if std::env::var_os("HCP_HOME").is_some_and(|it| !it.is_empty()) {
             hcp.env("HCP_HOME", self.request.locations.data());
         }
-        let search =
-            resolve::search_path(&mut std::env::vars_os().collect(), &self.request.directory);
-        hcp.env("PATH", std::env::join_paths(search)?).current_dir(&self.tree);
+        hcp.env("PATH", std::env::join_paths(self.search())?).current_dir(&self.tree);
         let step = Step { site: self, hcp };
         Ok(SCRATCH_VARIABLES.iter().fold(step, |step, name| step.set(name, &self.scratch)))
     }
