@@ -180,7 +180,7 @@ fn rights_that_name_a_place_replace_those_of_the_arguments(w: &World) {
     let files = ["npx", "-y", "@modelcontextprotocol/server-filesystem@1", "app"];
     assert_eq!(granted(w, "", &files), ["write ~/app"]);
     assert_eq!(granted(w, "--read app/src", &files), ["read ~/app/src"]);
-    assert_eq!(granted(w, "--env A --deny x", &files), ["write ~/app", "env A", "deny x"]);
+    assert_eq!(granted(w, "--env A --deny x", &files), ["write ~/app", "deny x", "env A"]);
     assert_eq!(granted(w, "", &["uvx", "mcp-server-fetch"]), ["connect *"]);
     assert_eq!(granted(w, "--connect a.test", &["uvx", "mcp-server-fetch"]), ["connect a.test"]);
 }
