@@ -87,6 +87,9 @@ impl Sandbox {
                 .remedy(denial.action, reason)
                 .filter(|_| reason != Reason::BuiltInDeny),
         };
+        if self.policy.is_probe(&note.action, &note.resource) {
+            return;
+        }
         for notes in lists.filter(|notes| !notes.contains(&note)) {
             notes.push(note.clone());
         }

@@ -36,7 +36,7 @@ pub const SEMAPHORES: &str = "/dev/shm/sem";
 #[rustfmt::skip]
 pub const QUIET: &[&str] = &[
     "__pycache__", "/run/nscd", "/run/systemd/userdb", "/run/systemd/resolve", "/sys/fs/cgroup",
-    "/sys/fs/selinux",
+    "/sys/fs/selinux", "/opt/pyca",
 ];
 
 /// The variables that pass without a right, beside `LC_*`.

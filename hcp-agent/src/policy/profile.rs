@@ -47,6 +47,8 @@ pub struct Profile {
 pub struct Baseline {
     /// What it tries and does without.
     pub quiet: Vec<Pattern>,
+    /// The same, each as one action and one resource.
+    pub probes: Vec<String>,
     /// A value may start with the name of a private directory, as in `$TMPDIR/x`.
     pub variables: Vec<(String, String)>,
 }
@@ -145,13 +147,14 @@ impl Baseline {
         for member in table.members()? {
             match member.word().as_str() {
                 "quiet" => baseline.quiet = each(&member.node, |it| Pattern::parse(it, anchors))?,
+                "probes" => baseline.probes = each(&member.node, |it| Ok(it.into()))?,
                 "variables" => {
                     for variable in member.node.named_members()? {
                         let value = variable.node.text()?.to_owned();
                         baseline.variables.push((variable.key.clone(), value));
                     }
                 }
-                _ => return Err(member.unknown(["quiet", "variables"])),
+                _ => return Err(member.unknown(["quiet", "probes", "variables"])),
             }
         }
         Ok(baseline)

@@ -51,6 +51,13 @@ impl Policy {
         self.rules.iter().flat_map(|rule| &rule.effects)
     }
 
+    pub fn is_probe(&self, action: &str, resource: &str) -> bool {
+        let tried = format!("{action} {resource}");
+        let on_any_port = tried.rsplit_once(':').map(|(host, _)| format!("{host}:*"));
+        let is_it = |attempt: &String| *attempt == tried || Some(attempt) == on_any_port.as_ref();
+        self.effects().any(|effect| matches!(effect, Effect::Probe(attempt) if is_it(attempt)))
+    }
+
     /// The names of the labels that a sandbox has taken on, with those of its secrets.
     pub fn label_names(&self, opened: Labels) -> impl Iterator<Item = String> {
         let bits = opened | self.secret_labels;
@@ -126,6 +133,9 @@ pub enum Effect {
     Label(Pattern, Labels),
     /// A package that hcp installed among its own files. No grant makes it writable.
     Installed(#[serde(with = "super::raw_path")] PathBuf),
+    /// One action on one resource, as in `read /etc`, that the server tries and does without. Unlike
+    /// a quiet pattern it covers nothing beneath, and its refusal is logged: it only makes no note.
+    Probe(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -190,10 +200,18 @@ impl fmt::Display for Rule {
     }
 }
 
+impl Effect {
+    /// The probe of opening a directory.
+    pub fn listing(directory: &std::path::Path) -> Self {
+        Self::Probe(format!("read {}", text::from_path(directory)))
+    }
+}
+
 impl fmt::Display for Effect {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Private(path) => write!(f, "private {}", text::from_path(path)),
+            Self::Probe(attempt) => write!(f, "probe {attempt}"),
             Self::Installed(path) => write!(f, "read-only {}", text::from_path(path)),
             Self::StandingPath(path) => write!(f, "standing {}", text::from_path(path)),
             Self::StandingHost(destination) => write!(f, "standing {destination}"),

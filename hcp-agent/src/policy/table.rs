@@ -215,6 +215,7 @@ impl Table {
                 let entry = self.add_allow(id, &Allow::new(path, Scope::Tree, rights), false);
                 entry.marks = entry.marks.with(Marks::PRIVATE);
             }
+            Effect::Probe(_) => {}
             Effect::Installed(path) => {
                 let entry = self.add_allow(id, &Allow::new(path, Scope::Tree, Rights::READ), false);
                 // The mark lifts the seal on hcp's files, and only a user's deny outlasts it.
@@ -329,6 +330,7 @@ fn check(effect: &Effect) -> Result<(), Problem> {
     };
     let is_valid = match effect {
         Effect::StandingHost(_) => true,
+        Effect::Probe(attempt) => attempt.len() <= 4 * PATH_BYTES,
         Effect::Allow(Allow { path, .. })
         | Effect::Private(path)
         | Effect::Installed(path)

@@ -143,7 +143,8 @@ fn time_needs_only_the_baseline(w: &World) {
     let zones =
         json!({ "source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo" });
     assert!(sdk.does("convert_time", zones).contains("21:00"));
-    assert_eq!(w.denials().len(), 0, "{:#?}", w.denials());
+    // `python -m` tries to list its working directory.
+    assert!(w.denials().iter().all(|it| Path::new(&it.resource) == w.home), "{:#?}", w.denials());
 }
 
 #[apply(test!)]
@@ -165,12 +166,13 @@ fn playwright_drives_chromium(w: &World) {
     let site =
         Site::on("127.0.0.1", "<html><title>Shown</title><script>document.write(6 * 7)</script>");
     let program = peer("@playwright/mcp").join("node_modules/@playwright/mcp/cli.js");
-    let mut server = w.sandbox("run", &format!("--connect {}", site.address));
+    let mut server = w.sandbox("run", &format!("--read app --connect {}", site.address));
     let mut sdk = Sdk::start(w, server.arg("node").arg(program));
     assert!(sdk.does("browser_navigate", json!({ "url": site.url("/") })).contains("Shown"));
     let text = json!({ "function": "() => document.body.innerText" });
     assert!(sdk.does("browser_evaluate", text).contains("42"));
     sdk.does("browser_take_screenshot", json!({}));
+    sdk.maps_each(&["filename", "paths"], "~/notes.txt");
     sdk.maps_each(&["url"], &Site::on("127.0.0.1", "").url("/"));
     sdk.finish();
 }

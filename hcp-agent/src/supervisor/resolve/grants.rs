@@ -151,6 +151,8 @@ impl Builder<'_> {
         let mut effects = self.allow(typed, found, Scope::Tree, rights);
         if found.kind != Some(Kind::Directory) {
             effects.extend(self.allow(typed, found, Scope::Scratch, WRITE).drain(..1));
+            // Databases and editors open a file's directory to sync it.
+            effects.extend(found.path.parent().map(Effect::listing));
         }
         let missing = found.path.ancestors().skip(1);
         let missing = missing.take_while(|above| self.resolver.kind(above).is_none());

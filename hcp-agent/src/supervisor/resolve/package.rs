@@ -10,7 +10,7 @@ use super::Builder;
 use super::paths::entries;
 use super::program::{family, is_native};
 use crate::policy::config::name_from;
-use crate::policy::rule::Scope;
+use crate::policy::rule::{Effect, Origin, Scope};
 
 /// Options that take the next argument, and those after which no script follows.
 const NODE_VALUED: &[&str] = &["-r", "--require", "--import", "--loader", "-C", "--conditions"];
@@ -79,6 +79,8 @@ impl Builder<'_> {
         let local = [directory.join(module), directory.join(format!("{module}.py"))];
         let Some(local) = local.into_iter().find(|path| path.exists() && !module.contains('/'))
         else {
+            // Python looks there first.
+            self.policy.push(Origin::Baseline, Effect::listing(directory));
             return program.join(module);
         };
         self.add_baseline(directory, Scope::Exact, Rights::READ);

@@ -38,6 +38,9 @@ impl Builder<'_> {
         for pattern in quiet.chain(self.request.baseline.quiet.iter().cloned()) {
             self.policy.push(Origin::Baseline, Effect::Quiet(pattern));
         }
+        for attempt in &self.request.baseline.probes {
+            self.policy.push(Origin::Baseline, Effect::Probe(attempt.clone()));
+        }
         for name in baseline::CERTIFICATE_VARIABLES {
             for path in inherited.get(OsStr::new(name)).into_iter().flat_map(std::env::split_paths)
             {
