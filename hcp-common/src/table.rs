@@ -157,6 +157,8 @@ flags! {
         HOSTS = 1 << 2;
         /// The deadline has passed, and only the baseline is left.
         EXPIRED = 1 << 3;
+        /// What is allowed is reported too. No verdict depends on this.
+        OBSERVED = 1 << 4;
     }
 }
 

@@ -2,7 +2,7 @@
 
 use aya_ebpf::helpers::generated::{bpf_get_current_cgroup_id, bpf_get_smp_processor_id};
 use hcp_common::kernel::{Front, Sandbox};
-use hcp_common::{Action, Cursor, Event, NetQuery, Subject, Tables, Verdict, Walk, limits};
+use hcp_common::{Action, Cursor, Event, Modes, NetQuery, Subject, Tables, Verdict, Walk, limits};
 
 use crate::cache::Fingerprint;
 use crate::kernel::Address;
@@ -126,14 +126,20 @@ pub fn with_job<T>(cgroup: u64, sandbox: &Sandbox, work: impl FnOnce(&mut Job) -
 pub fn confine(decide: impl FnOnce(&mut Job) -> Verdict) -> i32 {
     let Some((cgroup, sandbox)) = sandbox() else { return literal::<0>() };
     let decided = with_job(cgroup, sandbox, |job| {
+        // A hook may allow without saying what, and the job still holds what its last user said.
+        job.event.subject = Subject::Socket;
         job.event.verdict = decide(job);
         // Reading it back keeps the verifier from following each way that it came about.
         // SAFETY: a plain read.
         let verdict = unsafe { (&raw const job.event.verdict).read_volatile() };
-        if verdict.is_reported() {
+        // SAFETY: a plain read.
+        let subject = unsafe { (&raw const job.event.subject).read_volatile() };
+        let is_observed = job.walk.header.modes.intersects(Modes::OBSERVED)
+            && matches!(subject, Subject::Path | Subject::Endpoint);
+        if verdict.is_reported() || is_observed && verdict.allows() {
             report::hcp_report(job.index);
         }
-        (verdict, job.event.subject)
+        (verdict, subject)
     });
     let Some((verdict, subject)) = decided else {
         report::count_lost(cgroup);

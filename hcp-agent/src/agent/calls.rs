@@ -259,6 +259,7 @@ impl Parts<'_> {
 
     /// What cannot be recorded does not happen.
     fn record(&mut self, entry: Entry) -> Result<(), Refusal> {
+        let entry = Entry { rights: self.sandbox.unstated_rights(), ..entry };
         let written = self.audit.append(self.sandbox.record.uid, entry);
         written.map_err(|error| {
             Refusal::new(
@@ -279,9 +280,18 @@ fn allowed(sandbox: &Sandbox) -> Entry {
 }
 
 fn refused(sandbox: &Sandbox, refusal: &Refusal) -> Entry {
-    let Refusal { code, cause, resource, rule, fix, .. } = refusal.clone();
+    let Refusal { code, cause, resource, rule, fix, labels, .. } = refusal.clone();
     let (reason, resource, detail) = (name_of(code), resource.unwrap_or_default(), Some(cause));
-    Entry { layer: Layer::Mcp, reason, resource, rule, fix, detail, ..audit::about(sandbox) }
+    Entry {
+        layer: Layer::Mcp,
+        reason,
+        resource,
+        rule,
+        fix,
+        detail,
+        labels,
+        ..audit::about(sandbox)
+    }
 }
 
 fn entry_for(sandbox: &Sandbox, question: &Question, ruling: &Ruling) -> Entry {

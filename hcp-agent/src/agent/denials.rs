@@ -1,11 +1,11 @@
 //! From an enforcer's denials to the audit log, and to the calls that met them.
 
-use hcp_common::Reason;
+use hcp_common::{Action, Kind, Reason, Rights};
 
 use super::bpf::Bpf;
 use super::sandbox::Sandbox;
 use super::state::{Agent, Shared};
-use crate::wire::denial::{Denial, Resource};
+use crate::wire::denial::{Denial, Resource, is_of_a_process};
 use crate::wire::{Note, SandboxId};
 use crate::{policy, text};
 
@@ -15,12 +15,21 @@ const NOTES: usize = 8;
 impl Agent {
     pub fn record_denials(&mut self, id: SandboxId, denials: Vec<Denial>, lost: u64) {
         let Some(sandbox) = self.sandboxes.get_mut(&id) else { return };
+        let (uses, denials): (Vec<_>, Vec<_>) =
+            denials.into_iter().partition(|it| it.verdict.allows());
+        for used in uses {
+            for used in sandbox.uses_of_grants(used) {
+                if let Some(used) = sandbox.throttle.admit(used) {
+                    self.audit.denial(sandbox, &used, 1);
+                }
+            }
+        }
         sandbox.denials = sandbox.denials.saturating_add(lost).saturating_add(denials.len() as u64);
         sandbox.throttle.add_lost(lost);
         for mut denial in denials {
             // An address means little to a reader who granted names.
             if let Resource::Address(to) = denial.resource
-                && denial.action == hcp_common::Action::Connect
+                && denial.action == Action::Connect
                 && let Some(known) = sandbox.live.names_at(to.ip()).next()
             {
                 denial.resource = Resource::Host(known.name.clone(), Some(to.port()));
@@ -70,6 +79,40 @@ impl Agent {
 }
 
 impl Sandbox {
+    /// What is worth recording of an access that an observed sandbox was allowed.
+    fn uses_of_grants(&mut self, used: Denial) -> Vec<Denial> {
+        let needs = match used.action {
+            Action::Read => Rights::READ,
+            Action::Exec => Rights::EXEC,
+            _ => Rights::WRITE,
+        };
+        match &used.resource {
+            _ if !self.policy.is_observed => Vec::new(),
+            Resource::Path(path) => {
+                // Its own processes and terminals are open to it by no rule.
+                let is_own =
+                    !path.is_absolute() || path.starts_with("/dev/pts") || is_of_a_process(path);
+                // The hooks see the loader opened as a program, though it need only be readable.
+                let is_loader =
+                    path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"ld-"));
+                let needs = if is_loader && needs == Rights::EXEC { Rights::READ } else { needs };
+                let is_baseline = self.baseline().cursor(path).may(needs, Kind::File).allows();
+                Vec::from_iter((!is_own && !is_baseline).then_some(used))
+            }
+            // Resolvers ask on port 53, and sort their answers by connecting to port 0.
+            Resource::Address(to)
+                if used.action == Action::Connect && !matches!(to.port(), 0 | 53) =>
+            {
+                let host = |name: &str| Resource::Host(name.into(), Some(to.port()));
+                let names = self.live.names_at(to.ip());
+                let named: Vec<_> =
+                    names.map(|it| Denial { resource: host(&it.name), ..used.clone() }).collect();
+                if named.is_empty() { vec![used] } else { named }
+            }
+            _ => Vec::new(),
+        }
+    }
+
     /// The enforcer cannot tell which call a thread serves, so each one in flight gets the note.
     fn take_note(&mut self, denial: &Denial) {
         let lists = self.calls.values_mut().map(|call| &mut call.notes).chain([&mut self.notes]);

@@ -1,5 +1,6 @@
 //! What the agent knows about one sandbox, and the record from which its successor learns it.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
@@ -23,12 +24,15 @@ use crate::host::locations::AgentHome;
 use crate::host::process::{Process, Stat};
 use crate::policy::amendment::Amendments;
 use crate::policy::live::Live;
-use crate::policy::rule::Policy;
+use crate::policy::rule::{Origin, Policy, Rule};
+use crate::policy::table::Table;
 use crate::policy::tools::LabelSet;
 use crate::wire::{About, Enforcer, Note, Reply, SandboxId, SandboxStatus};
 
 /// The format of a record. Records last no longer than a boot, but they do span upgrades.
 const VERSION: u8 = 1;
+/// The most rights that one audit entry lists.
+const STATED_RIGHTS: usize = 256;
 
 pub struct Sandbox {
     pub record: Record,
@@ -36,6 +40,10 @@ pub struct Sandbox {
     pub policy: Policy,
     /// Compiled when the first call comes, since a plain program makes none.
     server: Option<Rc<Server>>,
+    /// The policy without its grants, compiled once an observed sandbox reports a use.
+    baseline: Option<Table>,
+    /// Whether the log has its rights as they stand.
+    has_stated_rights: Cell<bool>,
     pub live: Live,
     pub calls: BTreeMap<CallId, Call>,
     /// The first things that it was refused.
@@ -104,6 +112,8 @@ impl Sandbox {
         ) = Default::default();
         Self {
             record,
+            baseline: None,
+            has_stated_rights: Cell::new(false),
             policy,
             server,
             live,
@@ -120,6 +130,21 @@ impl Sandbox {
 
     pub fn set_policy(&mut self, policy: Policy) {
         (self.policy, self.server) = (policy, None);
+        self.baseline = None;
+        self.has_stated_rights.set(false);
+    }
+
+    /// Its rights, for an entry that is about to be written, unless an earlier one has them.
+    pub fn unstated_rights(&self) -> Option<Vec<String>> {
+        let is_due = !self.has_stated_rights.replace(true) && !self.policy.is_observed;
+        is_due.then(|| self.policy.granted().take(STATED_RIGHTS).map(ToString::to_string).collect())
+    }
+
+    pub fn baseline(&mut self) -> &Table {
+        self.baseline.get_or_insert_with(|| {
+            let is_kept = |rule: &Rule| !matches!(rule.origin, Origin::Grant(_));
+            Table::compile_some(&self.policy, is_kept).unwrap_or_default()
+        })
     }
 
     pub fn server(&mut self) -> Result<Rc<Server>> {

@@ -180,7 +180,11 @@ impl Needs {
             Some(flow) => format!("it could {flow}, so it needs the user's approval; call again with the same arguments once they have given it"),
             None => "it needs the user's approval; call again with the same arguments once they have given it".into(),
         };
-        Refusal::new(Code::ApprovalRequired, cause)
+        let labels: LabelSet = self.sends.iter().map(|(label, _)| label.clone()).collect();
+        Refusal {
+            labels: labels.into_iter().collect(),
+            ..Refusal::new(Code::ApprovalRequired, cause)
+        }
     }
 
     fn flow(&self) -> Option<String> {

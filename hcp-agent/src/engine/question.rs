@@ -131,6 +131,8 @@ pub struct Refusal {
     pub fix: Option<String>,
     /// Whether the model may see the fix. It is not told how to lift a built-in deny.
     pub shows_fix: bool,
+    /// The labels of the data that it would have sent.
+    pub labels: Vec<String>,
     /// What the user could approve: its id, and the question to put.
     pub approval: Option<(String, String)>,
 }
@@ -144,6 +146,7 @@ impl Refusal {
             rule: None,
             fix: None,
             shows_fix: true,
+            labels: Vec::new(),
             approval: None,
         }
     }

@@ -23,6 +23,8 @@ pub struct Policy {
     /// Whether granted files, and granted hosts, can be used only under a lease.
     pub leases_files: bool,
     pub leases_network: bool,
+    /// Whether the use of its grants is recorded too, for `hcp learn`.
+    pub is_observed: bool,
     pub mcp: McpPolicy,
     /// The names of the labels after `private`, in the order of their bits.
     pub labels: Vec<String>,

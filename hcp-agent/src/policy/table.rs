@@ -81,6 +81,7 @@ impl Table {
             policy.rules.iter().filter_map(|rule| rule.until).min().unwrap_or(0);
         table.set_mode(Modes::LEASES_FILES, policy.leases_files);
         table.set_mode(Modes::LEASES_NETWORK, policy.leases_network);
+        table.set_mode(Modes::OBSERVED, policy.is_observed);
         for (index, rule) in policy.rules.iter().enumerate().filter(|(_, rule)| is_kept(rule)) {
             let id = RuleId::try_from(index + 1)
                 .map_err(|_| Problem::new("this policy has too many rules"))?;

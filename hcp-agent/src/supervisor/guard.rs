@@ -62,7 +62,10 @@ impl Guard {
 
     /// Records something that was refused here, and not by the kernel.
     pub fn refuse(&self, denial: Denial) {
-        if denial.verdict.is_reported() {
+        if denial.verdict.allows() {
+            // An observed sandbox's use of a right.
+            self.link.report(denial);
+        } else if denial.verdict.is_reported() {
             self.link.report(denial);
             self.denials.fetch_add(1, Ordering::SeqCst);
         }

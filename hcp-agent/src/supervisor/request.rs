@@ -64,6 +64,8 @@ pub struct Request {
     /// Whether any configured server can make handles.
     pub knows_of_handles: bool,
     pub manifests: Vec<Manifest>,
+    /// Whether the use of its grants is to be recorded.
+    pub is_observed: bool,
     /// The files that this came from, which the server must not change.
     pub sources: Vec<PathBuf>,
     pub enforcer: Option<Enforcer>,
@@ -81,6 +83,11 @@ pub struct Request {
 }
 
 impl Request {
+    /// For a stored grant that is to end with this one.
+    pub fn seconds_left(&self) -> Option<u64> {
+        self.until.map(|until| until.saturating_sub(clock::since_boot()).div_ceil(1_000_000_000))
+    }
+
     pub fn gather(options: Options) -> Result<Self> {
         let locations = Locations::find()?;
         let directory = std::env::current_dir().map_err(|error| {
@@ -192,6 +199,7 @@ impl Request {
             baseline,
             labels,
             knows_of_handles,
+            is_observed: false,
             sources,
             enforcer: options.enforcer,
             command,

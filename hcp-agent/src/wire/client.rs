@@ -11,6 +11,7 @@ use nix::unistd::getuid;
 use super::channel::{Channel, by_short_name};
 use super::{Reply, Request};
 use crate::host::locations::AgentHome;
+use crate::policy::amendment::Amendments;
 use crate::problem::Problem;
 
 /// An idle private agent may be on its way out, so starting one takes more than one try.
@@ -67,6 +68,15 @@ impl Client {
     async fn exchange(&mut self, request: &Request, with: &[BorrowedFd<'_>]) -> Result<Reply> {
         self.channel.send(request, with).await.context("cannot write to the agent")?;
         self.channel.receive().await?.context("the agent has stopped")
+    }
+
+    /// What has been granted to a server, and revoked, for good.
+    pub async fn amendments(&mut self, principal: &str, server: &str) -> Result<Amendments> {
+        let request = Request::Server { principal: principal.into(), server: server.into() };
+        match self.ask(&request, &[]).await? {
+            Reply::Server { amendments, .. } => Ok(amendments),
+            other => bail!(other.unexpected()),
+        }
     }
 }
 

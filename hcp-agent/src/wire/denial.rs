@@ -85,7 +85,7 @@ impl Resource {
     }
 }
 
-fn is_of_a_process(path: &Path) -> bool {
+pub fn is_of_a_process(path: &Path) -> bool {
     let first = path.strip_prefix("/proc").ok().and_then(|rest| rest.iter().next()?.to_str());
     first.is_some_and(|name| name.parse::<u32>().is_ok())
 }

@@ -43,6 +43,9 @@ pub struct Entry {
     /// The grants that allowed a call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grant: Option<String>,
+    /// The server's rights, in a sandbox's first entry and in its first after they change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rights: Option<Vec<String>>,
     /// The rule that refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
@@ -57,6 +60,9 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// The reason of an access that was allowed while `hcp learn` watched.
+    pub const OBSERVED: &str = "OBSERVED";
+
     /// The line for this entry, and its hash: the SHA-256 of all in the line that comes before `hash`.
     pub fn seal(&self) -> serde_json::Result<(Vec<u8>, String)> {
         let mut line = serde_json::to_vec(self)?;

@@ -9,13 +9,15 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
+use hcp_common::Reason;
+
 use self::log::Log;
 use self::throttle::Summary;
 pub use self::throttle::Throttle;
 use super::sandbox::Sandbox;
 use crate::text::name_of;
 use crate::wire::denial::Denial;
-use crate::wire::entry::{Entry, Head};
+use crate::wire::entry::{Decision, Entry, Head};
 
 pub struct Audit {
     directory: PathBuf,
@@ -35,16 +37,23 @@ impl Audit {
             format!("{}#{number}", if call.name.is_empty() { &call.method } else { &call.name })
         });
         let mut tools = sandbox.calls.values().filter(|it| it.method == "tools/call");
+        // An observed use gets the fix that it would have had without the wider rights.
+        let (decision, reason, lack) = match verdict.allows() {
+            true => (Decision::Allow, Entry::OBSERVED.into(), Reason::MissingGrant),
+            false => (Decision::Deny, name_of(verdict.reason), verdict.reason),
+        };
         let entry = Entry {
             action: name_of(action),
             resource: resource.to_string(),
-            reason: name_of(verdict.reason),
+            decision,
+            reason,
+            rights: sandbox.unstated_rights(),
             count,
             program: (!program.is_empty()).then(|| program.clone()),
             pid: (*pid != 0).then_some(*pid),
             rule: sandbox.policy.rule(verdict.rule).map(ToString::to_string),
             fix: resource
-                .remedy(*action, verdict.reason)
+                .remedy(*action, lack)
                 .and_then(|it| sandbox.record.about.grant_command(&it)),
             calls: calls.take(16).collect(),
             tool: tools.next().filter(|_| tools.next().is_none()).map(|it| it.name.clone()),

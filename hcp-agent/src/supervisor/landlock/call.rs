@@ -70,7 +70,7 @@ impl<'a> Call<'a> {
         verdict: Verdict,
         resource: impl FnOnce() -> Resource,
     ) -> Result<()> {
-        if verdict.allows() {
+        if verdict.allows() && !self.is_observed() {
             return Ok(());
         }
         let resource = resource();
@@ -79,7 +79,7 @@ impl<'a> Call<'a> {
             Resource::Process { .. } => Errno::EPERM,
             _ => Errno::EACCES,
         };
-        if verdict.is_reported() {
+        if verdict.is_reported() || verdict.allows() {
             // The executable's name, because a process can set its `comm` to anything.
             let program = std::fs::read_link(format!("/proc/{}/exe", self.thread));
             let program =
@@ -88,7 +88,12 @@ impl<'a> Call<'a> {
             let program = text::from_path(&program);
             self.sandbox.overseer.refuse(Denial { action, resource, verdict, program, pid });
         }
-        Err(errno)
+        if verdict.allows() { Ok(()) } else { Err(errno) }
+    }
+
+    /// Whether what is allowed is reported too.
+    pub fn is_observed(&self) -> bool {
+        self.table.header.modes.intersects(hcp_common::Modes::OBSERVED)
     }
 
     pub fn read<T: Pod>(&self, address: u64) -> Result<T> {

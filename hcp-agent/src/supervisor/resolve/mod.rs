@@ -103,6 +103,7 @@ pub fn plan(
     }
     builder.add_labels(&inherited)?;
     builder.add_aliases()?;
+    builder.policy.is_observed = request.is_observed;
     // A plain program makes no calls, so it could never hold a lease.
     if streams == Streams::Piped {
         builder.add_standing()?;

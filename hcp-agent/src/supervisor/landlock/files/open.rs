@@ -61,6 +61,7 @@ fn open_directly(call: &Call, start: &Handle, path: &[u8], flags: OFlag) -> Opti
         || flags.intersects(OFlag::O_CREAT | UNNAMED)
         || path.is_empty()
         || climbs(path)
+        || call.is_observed()
     {
         return None;
     }
