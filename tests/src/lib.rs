@@ -32,6 +32,7 @@ pub mod runner;
 pub mod script;
 pub mod service;
 pub mod setting;
+pub mod terminal;
 mod tree;
 mod world;
 

@@ -19,6 +19,7 @@ mod mcp;
 mod mounts;
 mod names;
 mod network;
+mod onboard;
 mod opens;
 mod processes;
 mod programs;

@@ -4,6 +4,9 @@ use crate::agent::{self, Lifetime};
 use crate::host::locations::Locations;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  hcp agent")]
 pub struct Agent {
     /// Be the agent that a command starts for itself
     #[arg(long, hide = true)]

@@ -9,6 +9,10 @@ use crate::wire::{Reply, Request, ToolChange};
 
 /// It needs a terminal, so that a model's shell tool does not approve the model's own calls by the way.
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  hcp approve
+  hcp approve files")]
 pub struct Approve {
     /// The id that a refusal gave, or the name of a tool or a server. Without it, all that waits is shown
     which: Option<String>,

@@ -11,6 +11,11 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
+#[command(after_help = "\
+Examples:
+  hcp audit --denied
+  hcp audit --follow --name files
+  hcp audit report")]
 pub struct Audit {
     #[command(subcommand)]
     command: Option<Command>,
@@ -31,18 +36,23 @@ pub struct Audit {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Check that no entry has been edited, removed or cut off
+    #[command(after_help = "Examples:\n  hcp audit verify")]
     Verify {
         /// Print one JSON object
         #[arg(long)]
         json: bool,
     },
+    /// Write one HTML page: rights beside their use, a timeline, flows, and fixes
+    Report(super::report::Report),
 }
 
 impl Audit {
     pub async fn run(self) -> Result<u8> {
         let mut reader = Reader::new(super::connect().await?);
-        if let Some(Command::Verify { json }) = self.command {
-            return verify(reader, json).await;
+        match &self.command {
+            Some(Command::Verify { json }) => return verify(reader, *json).await,
+            Some(Command::Report(report)) => return report.run(reader).await,
+            None => {}
         }
         let mut out = BufWriter::new(io::stdout().lock());
         let zone = jiff::tz::TimeZone::system();

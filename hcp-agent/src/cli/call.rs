@@ -20,6 +20,10 @@ const GRACE: Duration = Duration::from_secs(2);
 const PIPE_BYTES: usize = 1 << 16;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  hcp call get_current_time timezone=UTC -- uvx mcp-server-time
+  hcp call fetch url=https://example.com --connect example.com -- uvx mcp-server-fetch")]
 pub struct Call {
     tool: String,
     /// The tool's arguments. A value is JSON unless the tool takes a string
@@ -43,7 +47,8 @@ pub fn assignment(word: &str) -> Result<(String, String), &'static str> {
 
 impl Call {
     pub async fn run(self) -> Result<u8> {
-        let session = Session::start(self.sandbox.request(self.command)?, Streams::Piped).await?;
+        let session =
+            Session::start(self.sandbox.consented(self.command).await?, Streams::Piped).await?;
         let ((from_caller, to_proxy), (from_proxy, to_caller)) =
             (duplex(PIPE_BYTES), duplex(PIPE_BYTES));
         let mut relayed =

@@ -11,6 +11,10 @@ const PROOF: &str = "an open worked, was refused, and worked once granted";
 
 /// It exits with 1 if this host has no enforcer.
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  hcp doctor
+  hcp doctor --json")]
 pub struct Doctor {
     /// Print one JSON object
     #[arg(long)]

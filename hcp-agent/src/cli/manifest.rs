@@ -26,6 +26,7 @@ pub enum Manifest {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Generate {
     /// The server's source
     #[arg(value_name = "DIR")]
@@ -42,6 +43,7 @@ pub struct Generate {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Check {
     /// The manifest
     file: PathBuf,

@@ -4,17 +4,24 @@ mod agent;
 mod approve;
 mod audit;
 mod call;
+mod completions;
 mod doctor;
 mod exec;
 mod grant;
+mod learn;
+mod man;
 mod manifest;
 mod options;
 mod output;
+mod report;
 mod revoke;
 mod run;
+mod schema;
 mod serve;
 mod status;
+mod unwrap;
 mod why;
+mod wrap;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -36,12 +43,19 @@ struct Cli {
 
 const EXAMPLES: &str = "\
 Examples:
+  hcp wrap
   hcp run --read ~/src/app -- mcp-server-filesystem ~/src/app
   hcp exec --write ./out --exec tar -- ./backup.sh
   hcp audit --denied";
 
 #[derive(Subcommand)]
 enum Command {
+    /// Confine the servers in your MCP clients' configs
+    Wrap(wrap::Wrap),
+    /// Undo `hcp wrap`
+    Unwrap(unwrap::Unwrap),
+    /// Propose rights from what a server was refused, or from a run
+    Learn(learn::Learn),
     /// Run an MCP server on standard input and output, confined
     Run(run::Run),
     /// Run any program, confined
@@ -69,6 +83,12 @@ enum Command {
     Doctor(doctor::Doctor),
     /// Run the agent, which loads the hooks and keeps the audit log
     Agent(agent::Agent),
+    /// Print a shell's completion script
+    Completions(completions::Completions),
+    /// Print the JSON Schema of the config or of a manifest
+    Schema(schema::Schema),
+    #[command(hide = true)]
+    Man(man::Man),
     #[command(hide = true)]
     Probe,
 }
@@ -83,6 +103,9 @@ pub fn main() -> ExitCode {
     };
     output::start_logging(matches!(command, Command::Agent(_)));
     let status = match command {
+        Command::Wrap(command) => command.run(),
+        Command::Unwrap(command) => command.run(),
+        Command::Learn(command) => block_on(command.run()),
         Command::Run(command) => block_on(command.run()),
         Command::Exec(command) => block_on(command.run()),
         Command::Call(command) => block_on(command.run()),
@@ -96,6 +119,9 @@ pub fn main() -> ExitCode {
         Command::Manifest(command) => block_on(command.run()),
         Command::Doctor(command) => block_on(command.run()),
         Command::Agent(command) => command.run(),
+        Command::Completions(command) => command.run(),
+        Command::Schema(command) => command.run(),
+        Command::Man(command) => command.run(),
         Command::Probe => crate::agent::bpf::probe().map(|()| 0).map_err(Into::into),
     };
     ExitCode::from(status.unwrap_or_else(report))
@@ -123,3 +149,6 @@ fn report(error: anyhow::Error) -> u8 {
     let _ = writeln!(io::stderr(), "{}", problem.render(output::is_coloured(io::stderr())));
     problem.status()
 }
+
+#[cfg(test)]
+mod tests;

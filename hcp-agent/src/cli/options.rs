@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
+use crate::policy::config::seconds;
+use crate::problem::Place;
 use crate::supervisor::request::{Options, Request};
 use crate::wire::Enforcer;
 
@@ -70,6 +72,21 @@ pub struct Whose {
 }
 
 #[derive(Args)]
+pub struct Since {
+    /// Only the log's last stretch, as in 30m, 8h or 7d
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+}
+
+impl Since {
+    pub fn time(&self) -> Result<Option<jiff::Timestamp>> {
+        let Some(typed) = &self.since else { return Ok(None) };
+        let seconds = seconds(typed).map_err(|bad| bad.at(&Place::flag("since", typed)))?;
+        Ok(Some(jiff::Timestamp::now() - std::time::Duration::from_secs(seconds)))
+    }
+}
+
+#[derive(Args, Clone)]
 pub struct Sandbox {
     #[command(flatten)]
     rights: Rights,
@@ -113,6 +130,11 @@ impl Sandbox {
     /// Whether a server is named, and no right is given with it.
     pub fn has_name_alone(&self) -> bool {
         self.name.is_some() && self.policy.is_none() && self.rights.clone().typed().is_empty()
+    }
+
+    /// The request, with what the user answers if it has a manifest but no grant.
+    pub async fn consented(self, command: Vec<OsString>) -> Result<Request> {
+        crate::onboard::consent::obtain(self.request(command)?).await
     }
 
     pub fn request(self, command: Vec<OsString>) -> Result<Request> {

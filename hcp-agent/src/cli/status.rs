@@ -6,6 +6,10 @@ use super::output;
 use crate::wire::{self, BpfStatus, Reply, Request};
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  hcp status
+  hcp status --json")]
 pub struct Status {
     /// Print one JSON object
     #[arg(long)]

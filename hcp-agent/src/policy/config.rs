@@ -46,6 +46,8 @@ pub struct Server {
 }
 
 impl Config {
+    pub const KEYS: [&str; 3] = ["version", "servers", "labels"];
+
     pub fn parse(source: &Arc<Source>, anchors: Anchors) -> Result<Self, Problem> {
         let mut config = Self::default();
         for member in Node::from_toml(source)?.members()? {
@@ -86,7 +88,7 @@ impl Config {
                         .help("put a line such as [servers.files] above it")
                         .at(&member.key_place));
                 }
-                _ => return Err(member.unknown(["version", "servers", "labels"])),
+                _ => return Err(member.unknown(Self::KEYS)),
             }
         }
         Ok(config)
@@ -94,7 +96,7 @@ impl Config {
 }
 
 impl Server {
-    fn keys() -> impl Iterator<Item = &'static str> {
+    pub fn keys() -> impl Iterator<Item = &'static str> {
         Right::KEYS
             .into_iter()
             .chain(["no-delete", "manifest", "expires", "standing"])

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::document::{Node, Value};
-use super::right::Grant;
+use super::pattern::Anchors;
+use super::right::{Grant, Right, Variable};
 use crate::problem::{Problem, Source};
 use crate::text;
 
@@ -116,18 +117,28 @@ pub struct Manifest {
     /// Where it came from, for messages.
     pub origin: String,
     pub permissions: BTreeSet<Permission>,
+    /// Each right's key and value. They grant nothing: they are offered to the user.
+    pub suggestions: Vec<(String, String)>,
 }
 
 impl Manifest {
-    const KEYS: [&str; 6] =
-        ["permissions", "capabilities", "description", "name", "registry", "package-name"];
+    pub const KEYS: [&str; 7] = [
+        "permissions",
+        "capabilities",
+        "suggestions",
+        "description",
+        "name",
+        "registry",
+        "package-name",
+    ];
 
     pub fn parse(source: &Arc<Source>) -> Result<Self, Problem> {
         let root = Node::from_json(source)?;
-        let mut lists = Vec::new();
+        let (mut lists, mut suggestions) = (Vec::new(), Vec::new());
         for member in root.members()? {
             match member.word().as_str() {
                 "permissions" | "capabilities" => lists.push(member),
+                "suggestions" => suggestions = suggested(&member.node)?,
                 word if Self::KEYS.contains(&word) => {}
                 word if text::closest(word, Self::KEYS).is_some() => {
                     return Err(member.unknown(Self::KEYS));
@@ -149,7 +160,11 @@ impl Manifest {
                     .at(&root.place));
             }
         };
-        Ok(Self { origin: source.name.clone(), permissions })
+        Ok(Self { origin: source.name.clone(), permissions, suggestions })
+    }
+
+    pub fn covers(&self, right: &Right) -> bool {
+        right.permission().is_none_or(|needed| self.permissions.contains(&needed))
     }
 
     /// Holds a grant to this manifest: refuses what it does not cover, and sets `no-delete`.
@@ -166,6 +181,26 @@ impl Manifest {
         }
         Ok(())
     }
+}
+
+fn suggested(table: &Node) -> Result<Vec<(String, String)>, Problem> {
+    let (root, mut suggestions) = (std::path::Path::new("/"), Vec::new());
+    for member in table.members()? {
+        let key = member.word();
+        if !Right::KEYS.contains(&key.as_str()) {
+            return Err(member.unknown(Right::KEYS));
+        }
+        for item in member.node.items() {
+            let right = Right::parse(&key, item.text()?, Anchors { home: root, base: root });
+            if let Right::Env(Variable { value: Some(_), .. }) =
+                right.map_err(|it| it.at(&item.place))?
+            {
+                return Err(item.expected("only the name of the variable"));
+            }
+            suggestions.push((key.clone(), item.text()?.to_owned()));
+        }
+    }
+    Ok(suggestions)
 }
 
 /// A name, or an object that has one beside its rationale.

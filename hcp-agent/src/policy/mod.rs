@@ -16,6 +16,7 @@ pub mod raw_path;
 pub mod right;
 pub mod rule;
 pub mod runner;
+pub mod schema;
 pub mod table;
 pub mod tools;
 mod trie;

@@ -166,7 +166,7 @@ impl McpPolicy {
 }
 
 impl Tool {
-    const KEYS: [&str; 7] =
+    pub const KEYS: [&str; 7] =
         ["read", "write", "connect", "approve", "release", "redact", "arguments"];
 
     fn parse(node: &Node) -> Result<Self, Problem> {
