@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
-use crate::wire::entry::{Decision, Entry, Layer};
+use crate::wire::entry::{Decision, Entry};
 
 /// The distinct things that one tally tells apart.
 const DISTINCT: usize = 2000;
@@ -164,10 +164,10 @@ impl Server {
             let action = entry.tool.as_ref().filter(|_| action == "tools/call").unwrap_or(action);
             let (action, resource, reason) = (action.clone(), resource.clone(), reason.clone());
             self.refusals.add(Refused { action, resource, reason, fix: fix.clone() }, *count);
-        } else if entry.layer == Layer::Kernel {
+        } else if reason == Entry::OBSERVED {
             self.observed.add(format!("{action} {resource}"), *count);
             return false;
-        } else if matches!(action.as_str(), "result" | "cancel") {
+        } else if reason == "BY_USER" || matches!(action.as_str(), "result" | "cancel") {
             return false;
         } else {
             self.tools.add(entry.tool.as_ref().unwrap_or(action).clone(), *count);
