@@ -43,7 +43,6 @@ fn every_spelling_of_a_call_is_judged(w: &World) {
         call!(SYS_open, FILE, O_WRONLY),
         call!(SYS_open, FILE, 1 << 32 | i64::from(O_WRONLY)),
         call!(SYS_creat, FILE, 0o644),
-        call!(SYS_openat2, AT_FDCWD, FILE, how, 24),
         call!(SYS_fchmodat, AT_FDCWD, FILE, 0o600),
         call!(SYS_lchown, FILE, uid, -1),
         call!(SYS_fchownat, AT_FDCWD, FILE, uid, -1, 0),
@@ -52,6 +51,10 @@ fn every_spelling_of_a_call_is_judged(w: &World) {
         call!(SYS_futimesat, AT_FDCWD, FILE, times()),
         call!(SYS_utimensat, AT_FDCWD, FILE, 0, 0),
     ];
+    // Under landlock it fails with ENOSYS.
+    let newest =
+        (setting::enforcer() == Enforcer::Bpf).then(|| call!(SYS_openat2, AT_FDCWD, FILE, how, 24));
+    let writes = writes.into_iter().chain(newest);
     let creations = [
         call!(SYS_creat, new, 0o644),
         call!(SYS_mknodat, AT_FDCWD, new, S_IFREG | 0o644, 0),

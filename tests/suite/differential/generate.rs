@@ -38,6 +38,8 @@ pub struct Scenario {
     model: Model,
     /// What each `exec` named at the start.
     programs: Vec<(PathBuf, u64)>,
+    /// Every path and inode at the start.
+    planted: Vec<(PathBuf, u64)>,
     has_xattrs: bool,
 }
 
@@ -64,7 +66,8 @@ impl Scenario {
         names.extend([long[1..].into(), long]);
         fs::create_dir(&top).unwrap();
         let (entries, model) = (vec![(top.clone(), Kind::Directory)], Model::default());
-        let mut new = Self { top, random, names, entries, model, programs: Vec::new(), has_xattrs };
+        let (programs, planted) = Default::default();
+        let mut new = Self { top, random, names, entries, model, programs, planted, has_xattrs };
         new.plant();
         new.make_rules();
         new
@@ -79,6 +82,7 @@ impl Scenario {
                 _ => fs::write(&path, "").unwrap(),
             }
             fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+            self.planted.push((path.clone(), path.metadata().unwrap().ino()));
             self.entries.push((path, kind));
         }
     }
@@ -215,11 +219,16 @@ impl Scenario {
     }
 
     /// Landlock holds the right to run by inode, so it is lost when what was granted is replaced.
+    /// A tree is split around a denied program, and then lacks the right for what is new.
     fn can_judge_exec(&self, path: &Path) -> bool {
         let is_intact = |(granted, inode): &(PathBuf, u64)| {
             !path.starts_with(granted) || granted.metadata().is_ok_and(|it| it.ino() == *inode)
         };
-        setting::enforcer() == Enforcer::Bpf || self.programs.iter().all(is_intact)
+        let is_new =
+            !path.metadata().is_ok_and(|it| self.planted.contains(&(path.into(), it.ino())));
+        let may_be_lost =
+            is_new && !self.model.denies.is_empty() && self.model.may(Right::Run, path, Kind::File);
+        setting::enforcer() == Enforcer::Bpf || self.programs.iter().all(is_intact) && !may_be_lost
     }
 
     fn creation(&mut self) -> Option<Operation> {

@@ -21,7 +21,14 @@ fn is_the_same(w: &World, rights: &str, command: &[&str]) {
 fn python_with_threads_and_signals(w: &World) {
     needs_program(w, "python3");
     w.file("busy.py", include_str!("busy.py"));
-    is_the_same(w, "", &["python3", "busy.py"]);
+    is_the_same(w, "", &["python3", "-I", "busy.py"]);
+}
+
+#[apply(test!)]
+fn python_sees_no_broker(w: &World) {
+    needs_program(w, "python3");
+    w.file("brokered.py", include_str!("brokered.py"));
+    is_the_same(w, "--connect 127.0.0.1:* --listen *", &["python3", "-I", "brokered.py"]);
 }
 
 #[apply(test!)]

@@ -112,7 +112,7 @@ impl View {
 
     /// Asks the kernel for the name of a file that was not reached by its names alone.
     pub fn name(&self, descriptor: OwnedFd) -> Result<File> {
-        let (stat, number) = (fstat(&descriptor)?, descriptor.as_raw_fd().to_string());
+        let (mut stat, number) = (fstat(&descriptor)?, descriptor.as_raw_fd().to_string());
         let mut name = Name { path: PathBuf::new(), standing: Standing::Spoiled(Reason::NoPath) };
         for _ in 0..NAMINGS {
             match readlinkat(&self.own_descriptors, number.as_str()) {
@@ -123,6 +123,7 @@ impl View {
             if name.standing != Standing::Spoiled(Reason::NoPath) {
                 break;
             }
+            stat = fstat(&descriptor)?;
         }
         Ok(File { handle: Handle::new(descriptor, name), stat })
     }
@@ -141,10 +142,14 @@ impl View {
             Some(was) if was.starts_with(b"/memfd:") && stat.st_dev != self.root_device => {
                 name(&was[1..], Standing::Anonymous)
             }
-            Some(was) => name(was, Standing::Rooted),
+            // A live directory that is really called that, and has just moved, must not pass for
+            // its namesake. A regular file may have lost one name of several.
+            Some(was) if stat.st_nlink == 0 || stat.st_mode & libc::S_IFMT == libc::S_IFREG => {
+                name(was, Standing::Rooted)
+            }
             // A working directory may lie beneath one that its user cannot search.
-            None if found.err() == Some(Errno::EACCES) => name(link, Standing::Rooted),
-            None => name(&link[1..], Standing::Spoiled(Reason::NoPath)),
+            _ if found.err() == Some(Errno::EACCES) => name(link, Standing::Rooted),
+            _ => name(&link[1..], Standing::Spoiled(Reason::NoPath)),
         }
     }
 }

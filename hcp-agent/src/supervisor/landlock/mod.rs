@@ -19,6 +19,7 @@ mod pool;
 mod processes;
 mod procfs;
 mod proof;
+mod restart;
 mod ruleset;
 mod sys;
 mod terminal;
@@ -42,6 +43,7 @@ use self::overseer::Overseer;
 pub(super) use self::overseer::Running;
 use self::pool::Pool;
 pub use self::proof::prove;
+use self::restart::Interrupted;
 use self::ruleset::Programs;
 use super::launch::{Confinement, Waiting};
 use super::lock;
@@ -65,6 +67,7 @@ struct Sandbox {
     keeper: i32,
     programs: Programs,
     pool: Pool,
+    interrupted: Interrupted,
     view: View,
     names: Names,
     umask: Umask,
@@ -102,6 +105,7 @@ impl Prepared {
             keeper: server.keeper().as_raw(),
             programs: self.programs,
             pool: Pool::default(),
+            interrupted: Interrupted::default(),
             view: View::new()?,
             names: Names::default(),
             umask: Umask::inherited()?,

@@ -16,6 +16,7 @@ use nix::sys::signal::{SigSet, Signal};
 
 use super::listener::{Answer, Notification};
 use super::procfs::Status;
+use super::restart::ERESTARTSYS;
 use super::{Sandbox, lock, sys, traps};
 
 const INTERRUPT: Signal = Signal::SIGURG;
@@ -24,8 +25,6 @@ const BUSY_TICK: Duration = Duration::from_millis(5);
 /// How long a signal may wait to interrupt a call that blocks.
 const BLOCKED_TICK: Duration = Duration::from_millis(40);
 const SPARE_WORKERS: usize = 8;
-/// The kernel turns this into `EINTR` or a restart, whichever the target's handler asked for.
-const ERESTARTSYS: i32 = 512;
 
 #[derive(Default)]
 pub struct Pool {
@@ -156,7 +155,10 @@ fn serve(sandbox: &Arc<Sandbox>, worker: &Worker, call: Notification) {
         call.id,
         match outcome {
             Ok(answer) => answer,
-            Err(Errno::EINTR) if was_interrupted => Answer::Fail(ERESTARTSYS),
+            Err(Errno::EINTR) if was_interrupted => {
+                sandbox.interrupted.add(call.thread);
+                Answer::Fail(ERESTARTSYS)
+            }
             Err(errno) => Answer::Fail(errno as i32),
         },
     );

@@ -13,6 +13,7 @@ use nix::unistd::{Pid, getpgid};
 use super::call::{Call, Outcome, done};
 use super::listener::Answer;
 use super::procfs::{self, Peer, Status};
+use super::restart;
 use crate::host::process::Process;
 use crate::wire::denial::Resource;
 
@@ -55,13 +56,17 @@ pub fn trace_me(call: &Call) -> Outcome {
 
 /// Signals one process, or one thread of it.
 pub fn signal(call: &Call, thread: i32, signal: i32) -> Outcome {
-    if thread <= 0 || is_callers(call, thread) {
+    if thread <= 0 {
         return Ok(Answer::Continue);
     }
-    match Peer::of(thread, call.sandbox.keeper)? {
-        Peer { relation: Relation::Own, .. } => Ok(Answer::Continue),
-        peer => done(send(call, peer.pid, signal)),
+    if !is_callers(call, thread) {
+        let peer = Peer::of(thread, call.sandbox.keeper)?;
+        if peer.relation != Relation::Own {
+            return done(send(call, peer.pid, signal));
+        }
     }
+    restart::notice_signal(call, thread, signal);
+    Ok(Answer::Continue)
 }
 
 pub fn signal_by_descriptor(call: &Call) -> Outcome {

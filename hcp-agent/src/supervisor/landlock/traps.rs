@@ -11,7 +11,7 @@ use super::files::attributes::{self, Times};
 use super::files::{exec, names, open, umask, watch};
 use super::listener::Notification;
 use super::net::{calls as sockets, messages, options};
-use super::{Sandbox, processes};
+use super::{Sandbox, processes, restart};
 use crate::supervisor::seccomp::{self, Check, Test};
 
 type Handler = fn(&Call) -> Outcome;
@@ -91,6 +91,7 @@ const HANDLERS: &[(c_long, Handler)] = &[
     (SYS_getsockopt, options::get),
     (SYS_setsockopt, options::set),
 
+    (SYS_rt_sigaction, restart::notice_handler),
     (SYS_kill, processes::kill),
     (SYS_tkill, |call| processes::signal(call, call.int(0), call.int(1))),
     (SYS_tgkill, |call| processes::signal(call, call.int(1), call.int(2))),
@@ -117,6 +118,13 @@ pub fn handle(sandbox: &Arc<Sandbox>, notification: Notification) -> Outcome {
         LazyLock::new(|| HANDLERS.iter().copied().collect());
     let handler = BY_NUMBER.get(&notification.number).ok_or(Errno::ENOSYS)?;
     handler(&Call::new(sandbox, notification))
+}
+
+/// Whether a call is trapped, and is not one of those that may continue and then wait in the kernel.
+pub fn blocks_only_in_broker(number: c_long) -> bool {
+    let transfers =
+        [SYS_sendto, SYS_sendmsg, SYS_sendmmsg, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg];
+    !transfers.contains(&number) && HANDLERS.iter().any(|&(trapped, _)| trapped == number)
 }
 
 /// What this enforcer adds to the allow-list.
@@ -156,6 +164,12 @@ fn conditions(number: c_long) -> Vec<Vec<Test>> {
         SYS_ptrace => [PTRACE_TRACEME, PTRACE_ATTACH, PTRACE_SEIZE]
             .map(|it| vec![Test::equals(0, it as _)])
             .into(),
+        SYS_rt_sigaction => {
+            let sets = |signal| {
+                [is_set(1), is_set(1).high()].map(|it| vec![Test::equals(0, signal as u32), it])
+            };
+            restart::ROUTINE.into_iter().flat_map(sets).collect()
+        }
         SYS_prlimit64 => vec![vec![is_set(0), is_set(2)], vec![is_set(0), is_set(2).high()]],
         SYS_sched_setaffinity | SYS_sched_setparam | SYS_sched_setscheduler | SYS_sched_setattr => {
             vec![vec![is_set(0)]]
