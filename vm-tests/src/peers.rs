@@ -31,7 +31,7 @@ const PIP_VERSIONS: &[(&str, &str)] = &[
     ("uv", "0.14.0"),
 ];
 
-/// Installs each server that has a profile, and uv.
+/// Installs each npm server that has a profile, and every Python package.
 pub fn for_tests() -> Result<()> {
     let mut servers =
         NPM_VERSIONS.iter().filter(|(name, _)| name.contains("/server-") || name.ends_with("/mcp"));

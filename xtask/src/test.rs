@@ -113,8 +113,6 @@ fn install(needs_guests: bool) -> Result<()> {
     setup::packages(&["iproute2", "nginx-light", "openssl", "postgresql", "tinyproxy-bin"])?;
     setup::packages(LIBBPF_NEEDS)?;
     peers::npm("@modelcontextprotocol/client")?;
-    peers::npm("@modelcontextprotocol/server-everything")?;
-    peers::pip("mcp")?;
     setup::packages(&["python3-pip", "python3-venv"])?;
     if needs_guests {
         setup::vm()?;

@@ -39,6 +39,12 @@ pub const QUIET: &[&str] = &[
     "/sys/fs/selinux", "/opt/pyca",
 ];
 
+/// What pip tries while it fetches, to describe the host to the registry.
+#[rustfmt::skip]
+pub const INSTALLER_PROBES: &[&str] = &[
+    "read /etc", "exec /usr/bin/lsb_release", "exec /usr/bin/uname",
+];
+
 /// The variables that pass without a right, beside `LC_*`.
 #[rustfmt::skip]
 pub const VARIABLES: &[&str] = &[

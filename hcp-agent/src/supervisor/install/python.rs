@@ -54,6 +54,7 @@ pub fn install(site: &Site) -> Result<Release> {
     };
     arguments.extend(options.iter().map(Into::into));
     let mut fetch = site.step()?.fetching(&settings)?.grant("exec", &base);
+    fetch = fetch.set("PIP_CONFIG_FILE", "/dev/null");
     // Building from source runs the package's code in the midst of fetching.
     match settings.has_credentials() {
         true => arguments.push("--only-binary=:all:".into()),

@@ -12,7 +12,7 @@ use nix::unistd::{AccessFlags, access};
 
 use super::Builder;
 use super::paths::entries;
-use crate::policy::baseline::COMPANIONS;
+use crate::policy::baseline::{COMPANIONS, INSTALLER_PROBES};
 use crate::policy::rule::{Allow, EXEC, Effect, Origin, Scope};
 use crate::problem::Problem;
 use crate::supervisor::environment::Variables;
@@ -237,6 +237,9 @@ impl Builder<'_> {
             let programs = Effect::Allow(Allow::new(path, Scope::Tree, EXEC));
             self.policy.add(Origin::Baseline, vec![effect, programs]);
             self.writable.push(path.clone());
+        }
+        for &attempt in INSTALLER_PROBES.iter().filter(|_| !workspaces.is_empty()) {
+            self.policy.push(Origin::Baseline, Effect::Probe(attempt.into()));
         }
         if let Some(installed) = installed {
             let usual = inherited.get(OsStr::new("PATH")).cloned().unwrap_or_default();
