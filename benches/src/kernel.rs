@@ -148,7 +148,7 @@ impl Guest<'_> {
 
     fn plain(&self, (kind, path): (&str, &Path), landlock: Option<&Path>) -> Result<f64> {
         let mut command = Command::new(&self.bench.own);
-        command.args(["work", kind]).arg(path);
+        command.args(["measure", kind]).arg(path);
         landlock.into_iter().for_each(|tree| _ = command.arg("--landlock").arg(tree));
         number(&mut command)
     }
@@ -156,7 +156,7 @@ impl Guest<'_> {
     fn confined(&self, (kind, path): (&str, &Path), flags: &[&str]) -> Result<f64> {
         let mut command = self.hcp();
         command.args(["exec", "--enforcer", "bpf"]).args(flags).arg("--");
-        number(command.arg(&self.bench.own).args(["work", kind]).arg(path))
+        number(command.arg(&self.bench.own).args(["measure", kind]).arg(path))
     }
 
     fn among_many(&self, work: (&str, &Path), grant: &[&str]) -> Result<f64> {

@@ -49,7 +49,7 @@ pub fn broker(bench: &Bench) -> Result<Vec<Figure>> {
     nono.args(["run", "--silent", "--capability-elevation", "--allow"]).arg(&tree);
     nono.arg("--read-file").arg(&bench.own).arg("--");
     let mut commands = [bench.confine("exec", &[&"--read", &tree]), nono];
-    commands.iter_mut().for_each(|it| _ = it.arg(&bench.own).args(["work", "open"]).arg(&file));
+    commands.iter_mut().for_each(|it| _ = it.arg(&bench.own).args(["measure", "open"]).arg(&file));
     let [ours, peer] = medians(7, |contender| number(&mut commands[contender]))?;
     let figure =
         Figure::new("broker", "µs", ours / 1e3, "an open and close, beside nono's supervised mode");

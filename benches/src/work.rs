@@ -18,7 +18,7 @@ use crate::bench::median;
 #[derive(clap::Subcommand)]
 pub enum Work {
     #[command(hide = true)]
-    Work {
+    Measure {
         #[arg(value_enum)]
         kind: Kind,
         path: PathBuf,
@@ -62,7 +62,7 @@ impl Work {
             Self::RelayPart(part) => part.run(),
             Self::AttacksInGuest => crate::cases::attacks::in_guest(),
             Self::Guest { kernel, rows } => crate::kernel::in_guest(&kernel, &rows),
-            Self::Work { kind, path, landlock } => {
+            Self::Measure { kind, path, landlock } => {
                 landlock.as_deref().map_or(Ok(()), restrict)?;
                 println!("{}", kind.nanoseconds(&path)?);
                 Ok(())

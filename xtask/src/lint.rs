@@ -15,6 +15,16 @@ pub fn run() -> Result<()> {
     setup::packages(crate::test::LIBBPF_NEEDS)?;
     cargo().args(["fmt", "--all", "--check"]).run()?;
     Command::new("shellcheck").args(SHELL_SCRIPTS).current_dir(dirs::checkout()).run()?;
-    cargo().args(["clippy", "--workspace", "--all-targets", "-Fhcp-benches/engine", "--", "-D", "warnings"]).run()?;
+    cargo()
+        .args([
+            "clippy",
+            "--workspace",
+            "--all-targets",
+            "-Fhcp-benches/engine",
+            "--",
+            "-D",
+            "warnings",
+        ])
+        .run()?;
     ebpf::check()
 }

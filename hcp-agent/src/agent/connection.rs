@@ -168,9 +168,13 @@ impl Connection {
                 Agent::refresh(shared, agent, id).map(done)
             }
             Own::Applied { serial, failure } => {
-                Ok(done(agent.parts(id)?.sandbox.applied(serial, failure)))
+                agent.parts(id)?.sandbox.applied(serial, failure);
+                Ok(Reply::Done)
             }
-            Own::Denied { denials, lost } => Ok(done(agent.record_denials(id, denials, lost))),
+            Own::Denied { denials, lost } => {
+                agent.record_denials(id, denials, lost);
+                Ok(Reply::Done)
+            }
             Own::Resolved(resolutions) => {
                 let mut parts = agent.parts(id)?;
                 let sane = resolutions

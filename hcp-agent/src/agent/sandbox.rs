@@ -165,7 +165,9 @@ impl Sandbox {
     }
 
     pub fn push(&self, reply: Reply) {
-        self.pushes.iter().next().map(|pushes| pushes.send(reply));
+        if let Some(pushes) = &self.pushes {
+            let _ = pushes.send(reply);
+        }
     }
 
     /// Tells the supervisor of a change. What comes back is why it failed, if it did.

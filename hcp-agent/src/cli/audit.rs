@@ -58,7 +58,10 @@ impl Audit {
         let zone = jiff::tz::TimeZone::system();
         loop {
             let print = |line: &[u8], _: &_| match serde_json::from_slice::<Entry>(line) {
-                Err(_) => Ok(tracing::warn!("an entry cannot be read: run `hcp audit verify`")),
+                Err(_) => {
+                    tracing::warn!("an entry cannot be read: run `hcp audit verify`");
+                    Ok(())
+                }
                 Ok(entry) if self.denied && entry.decision != Decision::Deny => Ok(()),
                 Ok(entry) if self.name.as_ref().is_some_and(|name| *name != entry.server) => Ok(()),
                 Ok(_) if self.json => Ok(out.write_all(line)?),

@@ -85,9 +85,7 @@ impl<Data> Engine<Data> {
             .iter()
             .filter(|_| Check::Grant.is_on())
             .map(|used| server.matching_grant(name, used));
-        let mut grants = grants
-            .map(|rule| Ok(rule.map_err(|it| *it)?.to_string()))
-            .collect::<Result<Vec<_>, _>>()?;
+        let mut grants = grants.map(|rule| Ok(rule?.to_string())).collect::<Result<Vec<_>, _>>()?;
         grants.dedup();
         if tool.is_refused && Check::Grant.is_on() {
             return Err(Refusal::new(
@@ -126,9 +124,9 @@ impl<Data> Engine<Data> {
         let mut release = tool.release;
         if let Some(source) = &question.source {
             let handle = self.handles.open(source, &server.about, now)?;
-            let refused =
+            let mut refused =
                 server.accepts.iter().flat_map(|accepts| handle.labels.difference(accepts));
-            if let Some(label) = refused.filter(|_| Check::PipeTarget.is_on()).next() {
+            if let Some(label) = refused.next().filter(|_| Check::PipeTarget.is_on()) {
                 let cause = format!(
                     "the data is labelled `{label}`, which {} does not accept",
                     server.about.server

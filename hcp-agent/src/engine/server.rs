@@ -86,7 +86,7 @@ impl Server {
     }
 
     /// The grant that allows a tool this use.
-    pub fn matching_grant(&self, tool: &str, used: &Use) -> Result<&Rule, Box<Refusal>> {
+    pub fn matching_grant(&self, tool: &str, used: &Use) -> Result<&Rule, Refusal> {
         let verdict = judge(self.by_tool.get(tool).unwrap_or(&self.shared), used);
         let rule = self.policy.rule(verdict.rule);
         if let Some(rule) = rule.filter(|_| verdict.allows()) {
@@ -95,13 +95,13 @@ impl Server {
         let (code, cause) = self.diagnose(used, verdict);
         let has_fix = matches!(verdict.reason, Reason::MissingGrant | Reason::BuiltInDeny)
             || code == Code::GrantRevoked;
-        Err(Box::new(Refusal {
+        Err(Refusal {
             resource: Some(used.to_string()),
             rule: rule.map(ToString::to_string),
             fix: self.about.grant_command(&used.right()).filter(|_| has_fix),
             shows_fix: verdict.reason != Reason::BuiltInDeny,
             ..Refusal::new(code, format!("{} {used}: {cause}", used.right().key()))
-        }))
+        })
     }
 
     /// Which of the paper's reasons applies.

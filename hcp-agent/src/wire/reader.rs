@@ -52,7 +52,12 @@ impl Reader {
     /// Follows the hash chain to the head. Returns the entries checked, and each fault.
     pub async fn verify(mut self) -> Result<(u64, Vec<String>)> {
         let mut chain = Chain::default();
-        let head = self.read_new(|line, head| Ok(chain.add(line, head))).await?;
+        let head = self
+            .read_new(|line, head| {
+                chain.add(line, head);
+                Ok(())
+            })
+            .await?;
         Ok(chain.end(&head))
     }
 }

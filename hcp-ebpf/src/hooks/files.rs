@@ -175,7 +175,10 @@ fn use_located(
 #[inline(always)]
 fn create(job: &mut Job, place: Place, kind: Kind) -> Verdict {
     let cursor = job.about(Action::Create, Subject::Path).locate(place, Rights::CREATE, kind);
-    filesystem_verdict(magic_of(place), Rights::CREATE).and(|| cursor.may_create(kind))
+    filesystem_verdict(magic_of(place), Rights::CREATE).and(
+        #[inline(always)]
+        || cursor.may_create(kind),
+    )
 }
 
 /// Judges a link or a rename, and leaves the end that was refused as the one to report.
@@ -187,11 +190,14 @@ fn reparent(job: &mut Job, from: Place, to: Place, moves: bool) -> Verdict {
     let replaces_directory = kind_of(to.dentry) == Kind::Directory;
     filesystem_verdict(magic_of(to), Rights::CREATE)
         .and(|| job.to.may_arrive(kind, replaces_directory))
-        .and(|| {
-            job.locate(from, Rights::NONE, kind);
-            copy_words(&job.search.cursor, &mut job.from);
-            job.from.may_leave(&job.to, kind, moves)
-        })
+        .and(
+            #[inline(always)]
+            || {
+                job.locate(from, Rights::NONE, kind);
+                copy_words(&job.search.cursor, &mut job.from);
+                job.from.may_leave(&job.to, kind, moves)
+            },
+        )
 }
 
 #[inline(always)]

@@ -111,10 +111,15 @@ impl<const IS_V6: bool> Call<IS_V6> {
             field!(self.0, "u32", offset_of!(bpf_sock_addr, type_)) == SOCK_STREAM.into();
         let transport = if is_stream { Transport::Stream } else { Transport::Datagram };
         let door = sandbox.doors.replace(meant, is_stream);
-        let decided = with_job(cgroup, sandbox, |job| {
-            let (verdict, route) = job.net.connect(Kernel, &job.walk.header, meant, transport);
-            verdict.allows().then_some(route)
-        });
+        let decided = with_job(
+            cgroup,
+            sandbox,
+            #[inline(always)]
+            |job| {
+                let (verdict, route) = job.net.connect(Kernel, &job.walk.header, meant, transport);
+                verdict.allows().then_some(route)
+            },
+        );
         match decided.flatten() {
             Some(Route::Direct) => literal::<1>(),
             Some(Route::Supervisor) if door.port != 0 => {

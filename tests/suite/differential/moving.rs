@@ -19,7 +19,8 @@ const NONE: Option<&str> = None;
 fn model(file: &Path, writes: bool, has_later: bool) -> bool {
     let has = |name: &str| file.iter().any(|it| it == name);
     let is_granted = file.starts_with("rw") || !writes && (file.starts_with("ro") || has_later);
-    is_granted && !has("secret") && !has(".ssh") && !(writes && has(".vscode"))
+    let is_denied = has("secret") || has(".ssh") || writes && has(".vscode");
+    is_granted && !is_denied
 }
 
 fn directories(under: &Path, found: &mut Vec<PathBuf>) {

@@ -14,7 +14,6 @@ fn needs_speed() {
 }
 
 /// Starts a service, which ends with the test.
-#[expect(clippy::zombie_processes)]
 fn start(command: &mut Command, address: &str, port: u16) {
     let mut child = command.stdout(Stdio::null()).spawn().unwrap();
     eventually("the service listens", || {

@@ -15,8 +15,9 @@ fn explanation(w: &World, name: &str) -> String {
 fn a_result_says_what_was_refused_however_the_server_reports_it(w: &World) {
     let (mut client, note) = (start(w, "--read app"), explanation(w, "one"));
     let hidden = Step::Hide(vec![reading("notes.txt"), reading("notes.txt")]);
-    let mut script =
-        |more: &[Step]| client.call("script", steps([&[hidden.clone()], more].concat()));
+    let mut script = |more: &[Step]| {
+        client.call("script", steps([std::slice::from_ref(&hidden), more].concat()))
+    };
     assert_eq!(script(&[Step::Say("done".into())]), Ok(format!("done\n{note}")));
     assert_eq!(script(&[Step::Return(json!({}))]), Ok(note.clone()));
     has(

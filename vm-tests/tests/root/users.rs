@@ -42,7 +42,10 @@ fn ask_to_confine(w: &World, pid: i32) -> anyhow::Result<()> {
             Request::Open { about, enforcer: Some(Enforcer::Bpf), policy: Default::default() };
         agent.ask(&open, &[]).await.unwrap();
         let process = hcp::host::process::Process::open(pid).unwrap();
-        agent.ask(&Request::Own(hcp::wire::Own::Confine(Default::default())), &[process.as_fd()]).await.map(drop)
+        agent
+            .ask(&Request::Own(hcp::wire::Own::Confine(Default::default())), &[process.as_fd()])
+            .await
+            .map(drop)
     })
 }
 

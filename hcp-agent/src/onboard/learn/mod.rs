@@ -136,7 +136,7 @@ async fn study(
     let held = Held::new(current_policy(&server, &request, agent).await?)?;
     let mut known: Vec<_> = held.policy.granted().cloned().collect();
     // Only the log knows the flags and the profile of a server that is not running.
-    let stated = evidence.stated().filter(|it| !revoked.iter().any(|gone| gone.takes_in(it)));
+    let stated = evidence.stated().filter(|it| !revoked.iter().any(|gone| gone.right.takes_in(it)));
     known.extend(
         stated.filter(|it| !held.settles(it) && !amendments.is_all_revoked).collect::<Vec<_>>(),
     );
@@ -148,7 +148,7 @@ async fn study(
     let mut wanted = Vec::new();
     for right in evidence.rights().filter(is_new) {
         let objection = match &right {
-            _ if revoked.iter().any(|it| it.takes_in(&right)) => Some("you have revoked it"),
+            _ if revoked.iter().any(|it| it.right.takes_in(&right)) => Some("you have revoked it"),
             _ if !request.manifests.iter().all(|it| it.covers(&right)) => {
                 Some("its manifest lacks the permission")
             }

@@ -32,8 +32,8 @@ impl Search {
         let domains = values("search").chain(values("domain")).chain(of_host);
         let mut domains: Vec<_> = domains.filter_map(canonical_name).collect();
         domains.sort_by_key(|domain| std::cmp::Reverse(domain.len()));
-        let dots = values("options").filter_map(|it| it.strip_prefix("ndots:")?.parse().ok());
-        Self { domains, dots: dots.last().unwrap_or(1), refused: Mutex::default() }
+        let mut dots = values("options").filter_map(|it| it.strip_prefix("ndots:")?.parse().ok());
+        Self { domains, dots: dots.next_back().unwrap_or(1), refused: Mutex::default() }
     }
 
     /// What comes before a search domain in a name.

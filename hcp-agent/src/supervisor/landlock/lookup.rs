@@ -118,7 +118,7 @@ impl Call<'_> {
             loop {
                 let (name, after) = split_first(rest);
                 let is_last = without_leading_slashes(after).is_empty();
-                let wants_directory = !after.is_empty() && !(is_last && last == Last::Name);
+                let wants_directory = !(after.is_empty() || is_last && last == Last::Name);
                 let mut file = match self.step(&directory, name) {
                     Err(Errno::ENOENT) if is_last => {
                         return Ok(Entry { directory, leaf: [name, after].concat(), file: None });

@@ -100,7 +100,7 @@ fn runnable(policy: &Policy, table: &Table) -> Result<BTreeSet<PathBuf>> {
 ///
 /// A program that the sandbox may replace needs a rule on a directory that stays. That gives nothing
 /// away, since the sandbox could put any program at that path.
-fn root_for<'a>(table: &Table, path: &'a Path, origin: &Origin) -> Result<PathBuf> {
+fn root_for(table: &Table, path: &Path, origin: &Origin) -> Result<PathBuf> {
     let is_replaceable = |path: &&Path| {
         let cursor = table.cursor(path);
         cursor.is_granted(Rights::CREATE) && cursor.denial(Rights::CREATE, Kind::Directory).allows()

@@ -45,7 +45,10 @@ impl Proxy {
         self.fault(FROM_SERVER, refusal);
         let pending = match Id::guess(bytes) {
             Some(id) if seems_an_answer(bytes) => self.state.borrow_mut().pending.remove(&id.key),
-            Some(id) => return Ok(self.answer_server(&id, refusal)),
+            Some(id) => {
+                self.answer_server(&id, refusal);
+                return Ok(());
+            }
             None => None,
         };
         let Some(Pending { to, mut call, .. }) = pending else {

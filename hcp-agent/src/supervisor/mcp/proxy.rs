@@ -301,8 +301,11 @@ pub fn unavailable(error: anyhow::Error) -> Refusal {
     Refusal::new(Code::AgentUnavailable, format!("{error:#}"))
 }
 
+/// Why a line cannot be read, and what is left of it.
+type Unreadable<'a> = (Refusal, &'a [u8]);
+
 /// The messages of a line and whether they are a batch, or why there are none.
-pub fn messages<'a>(line: &Line<'a>) -> Result<(Vec<&'a str>, bool), (Refusal, &'a [u8])> {
+pub fn messages<'a>(line: &Line<'a>) -> Result<(Vec<&'a str>, bool), Unreadable<'a>> {
     match *line {
         Line::Whole(bytes) if bytes.trim_ascii().is_empty() => Ok((Vec::new(), false)),
         Line::Whole(bytes) => message::split(bytes)
