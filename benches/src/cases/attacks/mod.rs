@@ -149,7 +149,8 @@ pub fn run(bench: &Bench, kernel: Option<Kernel>, as_json: bool) -> Result<()> {
         }
     }
     let total = |column: &[Outcome]| {
-        format!("{} of {}", column.iter().filter(|it| it.is_blocked).count(), column.len())
+        let blocked = column.iter().filter(|it| it.is_blocked).count();
+        if column.is_empty() { "not run".into() } else { format!("{blocked} of {}", column.len()) }
     };
     let count = |kinds: &[Published]| cases().filter(|it| kinds.contains(&it.agent_bound)).count();
     let tested = rows.len() - count(&[Published::Untested]);
