@@ -22,6 +22,14 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// The flag in the command that the entry offers as its fix.
+    #[track_caller]
+    pub fn fixing_flag(&self) -> &str {
+        let fix = self.fix.as_deref().expect("the entry has no fix");
+        assert!(fix.starts_with(&format!("hcp grant {} ", self.server)), "{fix}");
+        &fix[fix.rfind(" --").expect("the fix has no flag") + 1..]
+    }
+
     #[track_caller]
     pub fn parse_all(lines: &str) -> Vec<Self> {
         let parse = |line| serde_json::from_str(line).unwrap_or_else(|bad| panic!("{bad}: {line}"));

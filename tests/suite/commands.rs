@@ -71,7 +71,7 @@ fn an_audit_entry_says_who_what_why_and_how_to_allow_it(w: &World) {
     assert_eq!([&first.server, &first.principal, &first.decision], [&w.name, "alice", "deny"]);
     assert_eq!((first.pid, first.count), (Some(pid), 1));
     assert!(first.seq < second.seq && first.time.ends_with('Z'), "{log:#?}");
-    let fixes = [first, second].map(|entry| entry.fix.clone().unwrap()).join(" ");
+    let fixes = [first, second].map(Entry::fixing_flag).join(" ");
     w.confined(&fixes).does([read("notes.txt"), create("app/new")]);
     let shown = w.hcp(&format!("audit --denied --name {}", w.name)).finish().ok();
     assert!(shown.contains(&w.expand("--read ~/notes.txt")), "{shown}");

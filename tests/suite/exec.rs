@@ -21,7 +21,7 @@ fn reading_a_program_does_not_give_running_it(w: &World) {
 fn the_fix_for_a_program_that_was_refused_is_the_right_to_run_it(w: &World) {
     let program = fs::canonicalize("/bin/true").unwrap();
     w.under("").refuses(missing(), [exec(&program)]).until("--exec true");
-    assert_eq!(w.denials()[0].fix, Some(format!("--exec {}", program.display())));
+    assert_eq!(w.denials()[0].fixing_flag(), format!("--exec {}", program.display()));
 }
 
 #[apply(test!)]

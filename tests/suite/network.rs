@@ -183,7 +183,7 @@ fn root_loses_the_kinds_of_socket_that_it_had(w: &World) {
 fn bluetooth_needs_its_permit(w: &World) {
     let act = socket(libc::AF_BLUETOOTH, libc::SOCK_SEQPACKET, 0);
     w.confined("").fails(Errno::EACCES, [act.clone()]);
-    assert_eq!(w.denials()[0].fix.as_deref(), Some("--permit bluetooth"));
+    assert_eq!(w.denials()[0].fixing_flag(), "--permit bluetooth");
     assert_eq!(w.confined("--permit bluetooth").run(&act), w.unconfined().run(&act));
 }
 

@@ -38,7 +38,6 @@ fn a_descriptor_for_reading_changes_nothing(w: &World) {
 fn every_spelling_of_a_call_is_judged(w: &World) {
     w.dir("app/empty");
     let (uid, new) = (nix::unistd::getuid().as_raw(), "app/new");
-    let how = Arg::Words([O_WRONLY, 0, 0].map(Arg::from).into());
     let writes = [
         call!(SYS_open, FILE, O_WRONLY),
         call!(SYS_open, FILE, 1 << 32 | i64::from(O_WRONLY)),
@@ -72,6 +71,16 @@ fn every_spelling_of_a_call_is_judged(w: &World) {
         .refuses(missing(), creations.map(|call| Act::of(call).logged_on("create", new)))
         .refuses(missing(), others.map(|(action, on, call)| Act::of(call).logged_on(action, on)))
         .until("--write app");
+}
+
+#[apply(test!)]
+fn openat2_is_judged_or_absent(w: &World) {
+    let how = Arg::Words([O_WRONLY, 0, 0].map(Arg::from).into());
+    let act = Act::of(call!(SYS_openat2, AT_FDCWD, FILE, how, 24)).logged_on("write", FILE);
+    match setting::enforcer() {
+        Enforcer::Bpf => w.under("--read app").refuses(missing(), [act]).until("--write app"),
+        Enforcer::Landlock => _ = w.confined("--read app").fails(Errno::ENOSYS, [act]),
+    }
 }
 
 #[apply(file_test!)]

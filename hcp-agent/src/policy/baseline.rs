@@ -45,6 +45,9 @@ pub const INSTALLER_PROBES: &[&str] = &[
     "read /etc", "exec /usr/bin/lsb_release", "exec /usr/bin/uname",
 ];
 
+/// With the user's name, where every JVM tries to publish counters, whatever `TMPDIR` says.
+pub const JAVA_COUNTERS: &str = "/tmp/hsperfdata_";
+
 /// The variables that pass without a right, beside `LC_*`.
 #[rustfmt::skip]
 pub const VARIABLES: &[&str] = &[

@@ -174,6 +174,10 @@ fn use_located(
 
 #[inline(always)]
 fn create(job: &mut Job, place: Place, kind: Kind) -> Verdict {
+    // Nothing can be made there, and `O_CREAT` asks before it finds that `/dev/stdout` exists.
+    if magic_of(place) == PROC_MAGIC {
+        return Verdict::ALLOW;
+    }
     let cursor = job.about(Action::Create, Subject::Path).locate(place, Rights::CREATE, kind);
     filesystem_verdict(magic_of(place), Rights::CREATE).and(
         #[inline(always)]

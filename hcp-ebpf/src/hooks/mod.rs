@@ -1,4 +1,7 @@
 //! One program for each hook, named after it. The agent attaches them by name.
+//!
+//! A closure must not become a function of its own. Its first argument has no name, for which the
+//! kernel refuses the object's BTF unless the loader repairs it, as aya does and libbpf does not.
 
 mod files;
 mod net;

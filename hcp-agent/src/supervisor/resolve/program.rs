@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use hcp_common::{Kind, Rights};
-use nix::unistd::{AccessFlags, access};
+use nix::unistd::{AccessFlags, User, access, getuid};
 
 use super::Builder;
 use super::paths::entries;
@@ -195,6 +195,12 @@ impl Builder<'_> {
         let Some(companions) = COMPANIONS.iter().find(|it| it.program == family(program)) else {
             return Vec::new();
         };
+        if companions.program == "java"
+            && let Ok(Some(user)) = User::from_uid(getuid())
+        {
+            let counters = Pattern::Prefix(format!("{JAVA_COUNTERS}{}", user.name).into());
+            self.policy.add(Origin::Baseline, vec![Effect::Quiet(counters)]);
+        }
         for entry in companions.read {
             for path in self.expand(prefix, entry, true) {
                 self.add_baseline(&path, Scope::Tree, Rights::READ);
