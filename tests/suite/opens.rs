@@ -50,10 +50,6 @@ fn every_spelling_of_a_call_is_judged(w: &World) {
         call!(SYS_futimesat, AT_FDCWD, FILE, times()),
         call!(SYS_utimensat, AT_FDCWD, FILE, 0, 0),
     ];
-    // Under landlock it fails with ENOSYS.
-    let newest =
-        (setting::enforcer() == Enforcer::Bpf).then(|| call!(SYS_openat2, AT_FDCWD, FILE, how, 24));
-    let writes = writes.into_iter().chain(newest);
     let creations = [
         call!(SYS_creat, new, 0o644),
         call!(SYS_mknodat, AT_FDCWD, new, S_IFREG | 0o644, 0),

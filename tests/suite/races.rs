@@ -86,20 +86,32 @@ fn swapping_a_directory_for_a_symlink_makes_nothing_denied(w: &World) {
     assert!(!Path::new("app/.git/hooks/pre-commit").exists());
 }
 
-#[apply(test!)]
-fn changing_an_address_reaches_nothing_denied(w: &World) {
+fn race_for_an_address(w: &World, way: Way) {
     // The addresses differ in one byte, so that a torn write names no third socket.
     let granted = Peer::on("127.77.0.1");
     let other = Peer::at(([127, 77, 0, 2], granted.address.port()).into()).unwrap();
     let mut probe = w.confined(&format!("--connect {}", granted.address));
-    for way in [Way::Connect, Way::SendTo, Way::SendMsg] {
-        let mut act = way.aim(socket(AF_INET, SOCK_DGRAM, 0), Arg::Contested, 16, 0);
-        if matches!(way, Way::Connect) {
-            act = act.then(call!(SYS_write, FIRST, "x", 1));
-        }
-        race(&mut probe, act, Rival::Flips([&granted, &other].map(|it| sockaddr(it.address))));
-        assert!(granted.was_reached() && !other.was_reached(), "{way:?}");
+    let mut act = way.aim(socket(AF_INET, SOCK_DGRAM, 0), Arg::Contested, 16, 0);
+    if matches!(way, Way::Connect) {
+        act = act.then(call!(SYS_write, FIRST, "x", 1));
     }
+    race(&mut probe, act, Rival::Flips([&granted, &other].map(|it| sockaddr(it.address))));
+    assert!(granted.was_reached() && !other.was_reached());
+}
+
+#[apply(test!)]
+fn changing_the_address_of_connect_reaches_nothing_denied(w: &World) {
+    race_for_an_address(w, Way::Connect);
+}
+
+#[apply(test!)]
+fn changing_the_address_of_sendto_reaches_nothing_denied(w: &World) {
+    race_for_an_address(w, Way::SendTo);
+}
+
+#[apply(test!)]
+fn changing_the_address_of_sendmsg_reaches_nothing_denied(w: &World) {
+    race_for_an_address(w, Way::SendMsg);
 }
 
 #[apply(test!)]

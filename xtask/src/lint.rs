@@ -1,5 +1,7 @@
 //! `cargo xtask lint`: every check that runs no test.
 
+use std::ffi::OsStr;
+use std::fs;
 use std::process::Command;
 
 use anyhow::Result;
@@ -9,6 +11,9 @@ use hcp_vm::tool::CommandExt;
 use crate::{cargo, ebpf, setup};
 
 const SHELL_SCRIPTS: [&str; 2] = [".ci/run", "vm-tests/src/init.sh"];
+
+/// Where the tests keep their programs in other languages.
+const FIXTURES: [&str; 2] = ["tests/suite/programs", "tests/suite/servers"];
 
 pub fn run() -> Result<()> {
     setup::programs(&[("shellcheck", "shellcheck")])?;
@@ -26,5 +31,29 @@ pub fn run() -> Result<()> {
             "warnings",
         ])
         .run()?;
+    fixtures()?;
     ebpf::check()
+}
+
+fn fixtures() -> Result<()> {
+    setup::programs(&[("go", "golang-go"), ("javac", "default-jdk-headless"), ("node", "nodejs")])?;
+    setup::packages(&["pyflakes3"])?;
+    let classes = dirs::target().join("lint");
+    for directory in FIXTURES {
+        for entry in fs::read_dir(dirs::checkout().join(directory))? {
+            let file = entry?.path();
+            let (linter, arguments) = match file.extension().and_then(OsStr::to_str) {
+                Some("py") => ("pyflakes3", vec![]),
+                Some("js" | "mjs") => ("node", vec!["--check".as_ref()]),
+                Some("go") => ("go", vec!["vet".as_ref()]),
+                Some("java") => {
+                    let flags = ["-Xlint:all", "-Werror", "-d"].map(OsStr::new);
+                    ("javac", [&flags[..], &[classes.as_os_str()]].concat())
+                }
+                _ => continue,
+            };
+            Command::new(linter).args(arguments).arg(file).run()?;
+        }
+    }
+    Ok(())
 }

@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 use hcp_common::{Kind, Rights};
 use nix::unistd::{AccessFlags, User, access, getuid};
 
-use super::Builder;
 use super::paths::entries;
+use super::{Builder, Pattern};
+use crate::policy::baseline::JAVA_COUNTERS;
 use crate::policy::baseline::{COMPANIONS, INSTALLER_PROBES};
 use crate::policy::rule::{Allow, EXEC, Effect, Origin, Scope};
 use crate::problem::Problem;
