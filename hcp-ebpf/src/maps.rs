@@ -51,7 +51,7 @@ impl Tables for Kernel {
             let Some(entry) = found else { break };
             // SAFETY: the memory stays a map value until the hook returns.
             copy_words(unsafe { &*entry }, into);
-            if key.policy % 2 == 0 {
+            if key.policy & 1 == 0 {
                 return true;
             }
             found = RULES.get_ptr(key);

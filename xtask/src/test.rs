@@ -21,6 +21,16 @@ const INACTIVE: &str = "inactive::";
 const NO_BPF: &str = "landlock,yama";
 /// The development machine's Landlock is as new as the newest kernel's.
 const OLDER_LANDLOCK: [Kernel; 2] = [Kernel::V6_1, Kernel::V6_12];
+/// The one configuration in a guest that runs the whole suite.
+const WHOLE: (Kernel, &str) = (Kernel::V6_12, "bpf");
+/// What the others leave out, since it does not depend on the version of the kernel.
+#[rustfmt::skip]
+const ABOVE_THE_KERNEL: &[&str] = &[
+    "bad_input::", "config::", "environment::", "manifest_model::", "manifest_source::",
+    "manifests::", "mcp::approvals::", "mcp::bad_messages::", "mcp::handles::", "mcp::inputs::",
+    "mcp::notes::", "mcp::pins::", "mcp::protocol::", "mcp::resources::", "mcp::stored::",
+    "onboard::", "serve::", "servers::",
+];
 
 /// What building `ROOT` needs.
 pub const LIBBPF_NEEDS: &[&str] = &["libelf-dev", "make", "pkg-config", "zlib1g-dev"];
@@ -166,8 +176,11 @@ impl Plan {
     }
 
     fn guest(&self, kernel: Kernel) -> Vec<Pass> {
-        let suite =
-            |enforcer| self.pass(SUITE, format!("{kernel}, {enforcer}"), enforcer, "ordinary");
+        let suite = |enforcer| {
+            let pass = self.pass(SUITE, format!("{kernel}, {enforcer}"), enforcer, "ordinary")?;
+            let left_out = if (kernel, enforcer) == WHOLE { &[] } else { ABOVE_THE_KERNEL };
+            Some(left_out.iter().fold(pass, |pass, name| pass.with(&["--skip", name])))
+        };
         let root = self.pass(ROOT, format!("{kernel}, the agent"), "bpf", "ordinary");
         let passes = [
             suite("bpf"),

@@ -114,7 +114,10 @@ fn connections_go_through_the_proxy_of_the_caller(w: &World) {
     assert!(!log.contains("direct.hosts.test") && !log.contains("b.hosts.test"), "{log}");
 
     let mut probe = Probe::start(behind_proxy("--connect *").arg(setting::fixture()));
-    assert_eq!(get(&mut probe, "b.hosts.test:80").as_deref(), Ok("http://b.hosts.test"));
+    // The proxy writes its answer a line at a time, and only the first is sure to be heard.
+    let heard = talk(&mut probe, "b.hosts.test:80", &[request_for("b.hosts.test")]).unwrap();
+    assert_eq!(heard.lines().nth(1), Some("HTTP/1.1 200 OK"));
+    assert!(fs::read_to_string("../proxy.log").unwrap().contains("GET http://b.hosts.test"));
     assert_eq!(get(&mut probe, "wiki.hosts.test:80"), Err(UNKNOWN));
     assert_eq!(get(&mut probe, "intranet.:80"), Err(UNKNOWN));
     let whole = format!("GET http://{PRIVATE}/ HTTP/1.1\r\nHost: {PUBLIC}\r\n\r\n");
