@@ -131,3 +131,21 @@ fn changing_the_path_of_a_socket_reaches_nothing_denied(w: &World) {
     let by_link = race(&mut probe, connect(link), swaps("app/link", "app/other"));
     assert_eq!([by_bytes, by_link], [&names[..1]; 2]);
 }
+
+#[apply(test!)]
+fn stopping_the_supervisor_changes_no_result(w: &World) {
+    let mut probe = w.confined("--read app");
+    let (supervisor, act) = (probe.supervisor(), open("app/README.md", O_RDONLY));
+    let reader = std::thread::spawn(move || {
+        for _ in 0..if setting::in_guest() { 200 } else { 5_000 } {
+            assert_ne!(probe.run(&act).unwrap(), "0", "an open gave the standard input");
+        }
+    });
+    while !reader.is_finished() {
+        for signal in [libc::SIGSTOP, libc::SIGCONT] {
+            supervisor.signal(signal);
+            std::thread::sleep(std::time::Duration::from_micros(300));
+        }
+    }
+    reader.join().unwrap();
+}

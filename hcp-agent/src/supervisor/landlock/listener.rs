@@ -70,7 +70,13 @@ impl Listener {
 
     /// Gives the waiting thread a copy of a descriptor, and returns its number there.
     pub fn install(&self, id: u64, file: BorrowedFd, close_on_exec: bool) -> Result<i32> {
-        self.add(id, file, close_on_exec, 0)
+        let newfd_flags = if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 };
+        let srcfd = file.as_raw_fd() as u32;
+        // `SECCOMP_ADDFD_FLAG_SEND` would save a step. But if a signal or a stop interrupts that
+        // request, the call counts as answered, and returns descriptor 0.
+        let mut raw = libc::seccomp_notif_addfd { id, flags: 0, srcfd, newfd: 0, newfd_flags };
+        // SAFETY: this is the structure that the request takes.
+        uninterrupted(|| unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut raw) })
     }
 
     /// A thread that has been killed meanwhile needs no answer, so this cannot fail.
@@ -80,9 +86,8 @@ impl Listener {
             Answer::Fail(errno) => (0, -errno, 0),
             Answer::Continue => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Answer::Descriptor { file, close_on_exec } => {
-                let send = libc::SECCOMP_ADDFD_FLAG_SEND as u32;
-                match self.add(id, file.as_fd(), close_on_exec, send) {
-                    Ok(_) => return,
+                match self.install(id, file.as_fd(), close_on_exec) {
+                    Ok(number) => (number.into(), 0, 0),
                     Err(errno) => (0, -(errno as i32), 0),
                 }
             }
@@ -90,14 +95,6 @@ impl Listener {
         let mut raw = libc::seccomp_notif_resp { id, val, error, flags };
         // SAFETY: this is the structure that the request takes.
         let _ = uninterrupted(|| unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut raw) });
-    }
-
-    fn add(&self, id: u64, file: BorrowedFd, close_on_exec: bool, flags: u32) -> Result<i32> {
-        let newfd_flags = if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 };
-        let srcfd = file.as_raw_fd() as u32;
-        let mut raw = libc::seccomp_notif_addfd { id, flags, srcfd, newfd: 0, newfd_flags };
-        // SAFETY: this is the structure that the request takes.
-        uninterrupted(|| unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut raw) })
     }
 
     fn events(&self) -> PollFlags {
