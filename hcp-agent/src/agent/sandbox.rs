@@ -97,34 +97,21 @@ impl Supervisor {
 
 impl Sandbox {
     pub fn new(record: Record) -> Self {
-        let (
-            policy,
-            server,
-            live,
-            calls,
-            notes,
-            throttle,
-            denials,
-            timer,
-            pushes,
-            waiting,
-            last_serial,
-        ) = Default::default();
         Self {
             record,
             baseline: None,
             has_stated_rights: Cell::new(false),
-            policy,
-            server,
-            live,
-            calls,
-            notes,
-            throttle,
-            denials,
-            timer,
-            pushes,
-            waiting,
-            last_serial,
+            policy: Default::default(),
+            server: Default::default(),
+            live: Default::default(),
+            calls: Default::default(),
+            notes: Default::default(),
+            throttle: Default::default(),
+            denials: Default::default(),
+            timer: Default::default(),
+            pushes: Default::default(),
+            waiting: Default::default(),
+            last_serial: Default::default(),
         }
     }
 

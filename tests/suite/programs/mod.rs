@@ -94,7 +94,7 @@ fn cargo_builds_and_runs_a_crate_with_a_build_script(w: &World) {
         format!("cd app; CARGO_HOME=$PWD/cargo PATH={toolchain}/bin:$PATH cargo run -q --offline");
     let tools = [toolchain, "/usr/bin", "/usr/lib/gcc", "/usr/libexec", "app/target"];
     let rights = tools.map(|tree| format!("--exec {tree}")).join(" ");
-    let settings = ["/etc/gitconfig", "/usr/local/ssl/openssl.cnf"].into_iter();
+    let settings = ["/etc/gitconfig", "/usr/local/ssl"].into_iter();
     let settings = settings.filter(|file| Path::new(file).exists());
     let rights = settings.fold(rights, |rights, file| format!("{rights} --read {file}"));
     is_the_same(w, &rights, &["sh", "-c", &script]);
