@@ -31,6 +31,8 @@ const ABOVE_THE_KERNEL: &[&str] = &[
     "mcp::notes::", "mcp::pins::", "mcp::protocol::", "mcp::resources::", "mcp::stored::",
     "onboard::", "serve::", "servers::",
 ];
+/// What the broker does alone, and so alike on every version of Landlock.
+const ABOVE_LANDLOCK: &[&str] = &["commands::", "hosts::", "mcp::"];
 
 /// What building `ROOT` needs.
 pub const LIBBPF_NEEDS: &[&str] = &["libelf-dev", "make", "pkg-config", "zlib1g-dev"];
@@ -179,7 +181,8 @@ impl Plan {
         let suite = |enforcer| {
             let pass = self.pass(SUITE, format!("{kernel}, {enforcer}"), enforcer, "ordinary")?;
             let left_out = if (kernel, enforcer) == WHOLE { &[] } else { ABOVE_THE_KERNEL };
-            Some(left_out.iter().fold(pass, |pass, name| pass.with(&["--skip", name])))
+            let more = if enforcer == "landlock" { ABOVE_LANDLOCK } else { &[] };
+            Some(left_out.iter().chain(more).fold(pass, |pass, name| pass.with(&["--skip", name])))
         };
         let root = self.pass(ROOT, format!("{kernel}, the agent"), "bpf", "ordinary");
         let passes = [
