@@ -116,7 +116,7 @@ impl Bpf {
                 let own = tallies.iter().filter(|(cgroup, _)| *cgroup == survivor.cgroup.id);
                 own.for_each(|(_, tally)| *survivor.opened |= tally.labels as Labels);
             }
-            older.remove()?;
+            older.retire(&names)?;
         }
         Ok(bpf)
     }

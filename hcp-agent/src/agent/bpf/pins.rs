@@ -1,15 +1,18 @@
 //! The directories in the BPF filesystem that keep hooks attached while no agent runs.
 
-use std::fmt;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{fmt, fs, thread};
 
 use anyhow::{Context, Result};
+use aya::programs::links::{FdLink, PinnedLink};
+use aya::programs::loaded_programs;
 
 use crate::host::locations::AgentHome;
 
 const ROOT: &str = "/sys/fs/bpf";
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The pins of one start of the agent.
 pub struct Generation {
@@ -41,7 +44,25 @@ impl Generation {
             .collect())
     }
 
-    /// Detaches its hooks.
+    /// Removes it, and waits until these hooks of its no longer run. The kernel detaches them some
+    /// time after their pins go, and until then they would refuse whatever is granted meanwhile.
+    pub fn retire(&self, hooks: &[String]) -> Result<()> {
+        let links = hooks.iter().filter_map(|name| PinnedLink::from_pin(self.path(name)).ok());
+        let programs = links.filter_map(|link| Some(FdLink::from(link).info().ok()?.program_id()));
+        let programs: Vec<_> = programs.collect();
+        self.remove()?;
+        let began = Instant::now();
+        while loaded_programs().flatten().any(|program| programs.contains(&program.id())) {
+            if began.elapsed() > PATIENCE {
+                tracing::warn!("another program holds the hooks of {self}");
+                break;
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
+    }
+
+    /// Lets the kernel detach its hooks.
     pub fn remove(&self) -> Result<()> {
         fs::remove_dir_all(self.path("")).with_context(|| format!("cannot remove {self}"))?;
         let _ = fs::remove_dir(&self.parent);
