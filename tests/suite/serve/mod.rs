@@ -136,7 +136,11 @@ fn a_session_carries_questions_notices_and_batches_until_it_is_ended(w: &World) 
 
     let mut batch =
         session.post(Value::from_iter((0..100).map(|id| request(id, "ping", json!({})))));
-    assert!((0..100).all(|id| batch.message()["id"] == id) && batch.message().is_null());
+    // Answers may come in any order, and a notice may come between them.
+    let messages = std::iter::repeat_with(|| batch.message()).take_while(|it| !it.is_null());
+    let mut answered: Vec<_> = messages.filter_map(|it| it["id"].as_u64()).collect();
+    answered.sort_unstable();
+    assert_eq!(answered, Vec::from_iter(0..100));
 
     assert_eq!(session.send("DELETE", "").status, 200);
     assert_eq!(session.call("echo", json!({})).status, 404);
